@@ -1,0 +1,84 @@
+"""Errors at ε = 1 with no caps given, beside the best cap in hindsight and beside OpenDP."""
+
+import argparse
+from datetime import date
+from pathlib import Path
+
+import duckdb
+import numpy as np
+from workloads import PRICE, Q1, Q2, VISITS_FACTS, header, in_process, row, workspace_for
+
+from dpcloak.answer import rows_of
+
+
+def hindsight_error(source: Path, person: str, key: str) -> float:
+    """The least mean absolute error of Laplace noise with an L1 cap among round(2^(i/4)). Not private."""
+    cells = duckdb.sql(
+        f"SELECT dense_rank() OVER (ORDER BY g) - 1 AS g, n, CAST(sum(n) OVER (PARTITION BY p) AS DOUBLE) AS norm "
+        f"FROM (SELECT {person} AS p, {key} AS g, count(*) AS n FROM '{source}' WHERE p IS NOT NULL GROUP BY ALL)"
+    ).fetchnumpy()
+    errors = []
+    for cap in np.unique(np.round(2 ** (np.arange(60) / 4))):
+        bias = np.bincount(cells["g"], cells["n"] * (1 - np.minimum(1, cap / cells["norm"])))
+        errors.append(np.mean(bias + cap * np.exp(-bias / cap)))  # E|bias + Laplace(cap)|
+    return min(errors)
+
+
+def grouped_counts(data: Path, visits: Path, runs: int) -> None:
+    flights = data / "nycflights13/flights.parquet"
+    carriers = [code for (code,) in duckdb.sql(f"SELECT carrier FROM '{data}/nycflights13/airlines.parquet'").fetchall()]
+    span = {"date": {"min": date(1997, 1, 1), "max": date(1998, 6, 30)}}
+    cases = {
+        "CDNOW by month": (data / "cdnow/purchases.parquet", "customer_id", "date_trunc('month', date)::DATE", span),
+        "Flights by month": (flights, "tailnum", "month", {"month": {"min": 1, "max": 12}}),
+        "Flights by carrier": (flights, "tailnum", "carrier", {"carrier": {"values": carriers}}),
+        "Ratings by value": (data / "movietweetings_100k/ratings.parquet", "user_id", "rating", {"rating": {"min": 0, "max": 10}}),
+        "Visits by region": (visits / "visits.parquet", "user_id", "region", VISITS_FACTS),
+    }
+    header("Grouped COUNT", "Hindsight cap's error", "Mean error, as a multiple", "95th percentile")
+    for label, (source, person, key, facts) in cases.items():
+        truth = dict(duckdb.sql(f"SELECT {key}, count(*) FROM '{source}' WHERE {person} IS NOT NULL GROUP BY 1").fetchall())
+        best, errors = hindsight_error(source, person, key), []
+        with workspace_for("t", source, person, facts) as workspace:
+            for _ in range(runs):
+                found = dict(rows_of(workspace.query(f"SELECT {key}, COUNT(*) FROM t GROUP BY 1", **PRICE).table))
+                errors.append(np.mean([abs(found[group] - count) for group, count in truth.items()]) / best)
+        row(label, f"{best:,.0f}", f"{np.mean(errors):.2f}", f"{np.quantile(errors, 0.95):.2f}")
+
+
+def against_truth(name: str, sql: str, visits: Path, key: str, runs: int, peer: str | None) -> None:
+    source = visits / "visits.parquet"
+    clamped = duckdb.sql(f"WITH visits AS (SELECT * REPLACE (least(spend, 200) AS spend) FROM '{source}') {sql}")
+    truth = {group: np.array(values, dtype=float) for group, *values in clamped.fetchall()}
+
+    def summarise(label: str, answers: list[list]) -> None:
+        errors = [np.median([np.abs(np.array(values) / truth[g] - 1) for g, *values in rows if g], axis=0) for rows in answers]
+        shown = " / ".join(f"{error:.1%}" for error in np.mean(errors, axis=0))
+        worst = " / ".join(f"{error:.1%}" for error in np.max(errors, axis=0))
+        sizes = [len(rows) for rows in answers]
+        row(label, f"{np.mean(sizes):.0f} (fewest {min(sizes)})", shown, worst)
+
+    with workspace_for("visits", source, "user_id", VISITS_FACTS) as workspace:
+        summarise(name, [rows_of(workspace.query(sql, **PRICE).table) for _ in range(runs)])
+    if peer:
+        caps = in_process("peer_opendp.py", "caps", source, key, python=peer).values()
+        answers = [in_process("peer_opendp.py", "query", name, source, *caps, python=peer)["rows"] for _ in range(3)]
+        summarise(f"{name}, OpenDP", answers)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public data sets; see docs/benchmarks.md")
+    parser.add_argument("visits_1m", type=Path)
+    parser.add_argument("visits_10m", type=Path)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--opendp-python", help="a Python that has opendp[polars]")
+    options = parser.parse_args()
+    grouped_counts(options.data, options.visits_1m, options.runs)
+    header("Query", "Groups", "Median relative error", "In the worst run")
+    against_truth("Q1", Q1, options.visits_10m, "region", options.runs // 10, options.opendp_python)
+    against_truth("Q2", Q2, options.visits_1m, "product", options.runs // 10, options.opendp_python)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""OpenDP's side of the benchmarks; run it with a Python that has `opendp[polars]`. Prints JSON.
+
+OpenDP needs caps from its user. It gets the data's own 95th percentiles, which is not private.
+"""
+
+import json
+import resource
+import sys
+import time
+
+import numpy as np
+import opendp.prelude as dp
+import polars as pl
+from make_visits import REGIONS
+
+dp.enable_features("contrib")
+
+
+def samplers() -> dict:
+    space, size, rates = dp.vector_domain(dp.atom_domain(T="i64")), 200_000, {}
+    for name, measurement in {
+        "laplace": dp.m.make_laplace(space, dp.l1_distance(T="i64"), 10.0),
+        "gaussian": dp.m.make_gaussian(space, dp.l2_distance(T="i64"), 10.0),
+    }.items():
+        zeros = np.zeros(size, dtype=np.int64)
+        start = time.process_time()
+        measurement(zeros)
+        rates[name] = size / (time.process_time() - start)
+    return rates
+
+
+def caps(path: str, key: str) -> dict:
+    cells = pl.scan_parquet(path).group_by("user_id", key).len()
+    people = cells.group_by("user_id").agg(groups=pl.len(), rows=pl.col("len").max())
+    return people.select(pl.col("groups", "rows").quantile(0.95).cast(pl.Int64)).collect().row(0, named=True)
+
+
+def query(name: str, path: str, groups: str, rows: str) -> dict:
+    key = {"Q1": "region", "Q2": "product"}[name]
+    start = time.perf_counter()
+    context = dp.Context.compositor(
+        data=pl.scan_parquet(path),
+        privacy_unit=dp.unit_of(contributions=1, identifier="user_id"),
+        privacy_loss=dp.loss_of(epsilon=1.0, delta=1e-6 if name == "Q2" else None),
+        split_evenly_over=1,
+        margins=[dp.polars.Margin(max_length=200_000_000)],
+    )
+    grouped = context.query().truncate_per_group(int(rows), by=[key]).truncate_num_groups(int(groups), by=[key])
+    if name == "Q1":
+        measures = [dp.len().alias("n"), pl.col("spend").fill_nan(0.0).fill_null(0.0).dp.sum((0.0, 200.0)).alias("total")]
+        result = grouped.group_by(key).agg(measures).with_keys(pl.LazyFrame({key: REGIONS})).release().collect()
+        result = result.with_columns(mean=pl.col("total") / pl.col("n").clip(1))
+    else:
+        result = grouped.group_by(key).agg(dp.len().alias("n")).release().collect()
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "rows": result.rows()}
+
+
+if __name__ == "__main__":
+    print(json.dumps({"samplers": samplers, "caps": caps, "query": query}[sys.argv[1]](*sys.argv[2:])))

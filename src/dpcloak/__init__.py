@@ -1,0 +1,25 @@
+"""Differentially private answers about people, charged to one durable budget."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dpcloak.errors import BudgetExceeded, Error
+
+if TYPE_CHECKING:
+    from dpcloak import mechanisms
+    from dpcloak.answer import Answer, Receipt
+    from dpcloak.workspace import Workspace
+
+__version__ = "0.1.0"
+__all__ = ["Answer", "BudgetExceeded", "Error", "Receipt", "Workspace", "mechanisms"]
+
+_LAZY = {"Answer": "answer", "Receipt": "answer", "Workspace": "workspace"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `dpcloak --help` does not load the engine.
+    if name == "mechanisms":
+        return import_module("dpcloak.mechanisms")
+    if name in _LAZY:
+        return getattr(import_module(f"dpcloak.{_LAZY[name]}"), name)
+    raise AttributeError(f"module 'dpcloak' has no attribute {name!r}")

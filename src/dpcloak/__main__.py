@@ -1,0 +1,3 @@
+from dpcloak.cli import main
+
+main()

@@ -1,0 +1,174 @@
+"""What a request returns, and the form in which the ledger keeps it."""
+
+import html
+import json
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from dpcloak.errors import Error
+
+ANSWER_FORMAT = 1
+CONFIDENCE = 0.95
+_HTML_ROWS = 200
+
+Interval = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a request cost and how the price was used. Nothing in it is an exact fact about the data."""
+
+    id: str
+    epsilon: float
+    delta: float
+    rho: float | None
+    allowance: str | None
+    unit: str
+    steps: list[dict[str, Any]]
+    data_as_of: str
+    replayed: bool
+    notes: list[str]
+
+
+class Answer:
+    """A noisy table, a 95% interval for each noisy number, warnings, and the receipt."""
+
+    confidence = CONFIDENCE
+
+    def __init__(
+        self,
+        table: pa.Table,
+        ends: dict[str, tuple[pa.Array, pa.Array]],
+        warnings: list[str],
+        receipt: Receipt,
+    ) -> None:
+        self.table = table
+        self.warnings = warnings
+        self.receipt = receipt
+        self._ends = ends
+
+    @cached_property
+    def intervals(self) -> dict[str, list[Interval]]:
+        """For each noisy column, (low, high) in each row. An end is None where the noise leaves it open."""
+        return {
+            name: list(zip(low.to_pylist(), high.to_pylist(), strict=True))
+            for name, (low, high) in self._ends.items()
+        }
+
+    def to_pandas(self) -> Any:
+        try:
+            return self.table.to_pandas()
+        except ImportError:
+            raise Error("to_pandas() needs pandas: run `pip install pandas`.") from None
+
+    def to_polars(self) -> Any:
+        try:
+            import polars
+        except ImportError:
+            raise Error("to_polars() needs Polars: run `pip install polars`.") from None
+        return polars.from_arrow(self.table)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--format json` prints."""
+        return {
+            "columns": self.table.column_names,
+            "rows": [
+                [v.isoformat() if isinstance(v, date) else v for v in row] for row in rows_of(self.table)
+            ],
+            "intervals": {name: [list(pair) for pair in pairs] for name, pairs in self.intervals.items()},
+            "confidence": self.confidence,
+            "warnings": self.warnings,
+            "receipt": asdict(self.receipt),
+        }
+
+    def __repr__(self) -> str:
+        header, rows = display_cells(self, 20)
+        widths = [max(map(len, cells)) for cells in zip(header, *rows, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in (header, *rows)]
+        return "\n".join([*lines, *self._remarks(len(rows))])
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        header, rows = display_cells(self, _HTML_ROWS)
+        body = "".join(line("td", row) for row in rows)
+        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks(len(rows)))
+        return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>{remarks}"
+
+    def _remarks(self, shown: int) -> list[str]:
+        more = [f"… and {self.table.num_rows - shown:,} more rows"] if shown < self.table.num_rows else []
+        return [*more, *(f"Warning: {warning}" for warning in self.warnings), price_line(self.receipt)]
+
+
+def rows_of(table: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def price_line(receipt: Receipt) -> str:
+    price = f"ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
+    if receipt.replayed:
+        return f"Stored answer {receipt.id}, free this time; it cost {price}."
+    return f"Answer {receipt.id} cost {price}."
+
+
+def display_cells(answer: Answer, limit: int | None = None) -> tuple[list[str], list[list[str]]]:
+    """A header and rows for people to read, each interval in a column after its number."""
+    header, columns = [], []
+    for name, values in zip(answer.table.column_names, answer.table.slice(0, limit).columns, strict=True):
+        header.append(name)
+        if name not in answer.intervals:
+            columns.append(["NULL" if value is None else str(value) for value in values.to_pylist()])
+            continue
+        shown = [
+            _with_interval(v, *ends)
+            for v, ends in zip(values.to_pylist(), answer.intervals[name], strict=False)
+        ]
+        header.append("95% interval")
+        columns += [[value for value, _ in shown], [interval for _, interval in shown]]
+    return header, [list(row) for row in zip(*columns, strict=True)]
+
+
+def _with_interval(value: float | None, low: float | None, high: float | None) -> tuple[str, str]:
+    # Digits far below the width of the interval are noise.
+    width = high - low if low is not None and high is not None and high > low else abs(value or 1) / 100
+    decimals = 0 if isinstance(value, int) else next((d for d in range(15) if width * 10**d >= 10), 15)
+
+    def text(number: float | None, absent: str) -> str:
+        return absent if number is None else f"{number:,.{decimals}f}"
+
+    return text(value, "NULL"), f"{text(low, '-∞')} to {text(high, '∞')}"
+
+
+def dumps(answer: Answer) -> bytes:
+    """An Arrow stream: the columns, then each interval's two ends, with the rest as JSON metadata."""
+    arrays = [*answer.table.columns, *(end for ends in answer._ends.values() for end in ends)]
+    about = {
+        "format": ANSWER_FORMAT,
+        "columns": answer.table.column_names,
+        "intervals": list(answer._ends),
+        "warnings": answer.warnings,
+        "receipt": asdict(answer.receipt),
+    }
+    table = pa.table(
+        arrays, names=[str(n) for n in range(len(arrays))], metadata={"dpcloak": json.dumps(about)}
+    )
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def loads(content: bytes) -> Answer:
+    stored = pa.ipc.open_stream(content).read_all()
+    about = json.loads(stored.schema.metadata[b"dpcloak"])
+    if about["format"] != ANSWER_FORMAT:
+        raise Error("This answer was stored by a later dpcloak. Upgrade dpcloak to read it.")
+    arrays = iter(stored.columns)
+    table = pa.table({name: next(arrays) for name in about["columns"]})
+    ends = {name: (next(arrays), next(arrays)) for name in about["intervals"]}
+    return Answer(table, ends, about["warnings"], replace(Receipt(**about["receipt"]), replayed=True))

@@ -1,0 +1,1 @@
+"""`dpcloak.toml` as typed, frozen, public facts. Nothing here opens data."""

@@ -1,0 +1,26 @@
+"""The command line. Commands import the library only when they run, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.abc import MetaPathFinder
+from types import ModuleType
+
+
+class _WithoutPandas(MetaPathFinder):
+    """pyarrow and DuckDB import pandas wherever it is installed. No command needs it, and it takes 0.4 s."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads costs more than they save here
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+
+    from dpcloak.cli.app import app
+
+    app(prog_name="dpcloak")

@@ -1,0 +1,145 @@
+"""The `budget` and `ledger` commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dpcloak.cli.options import (
+    FolderOption,
+    Format,
+    FormatOption,
+    TotalDelta,
+    TotalEpsilon,
+    inherited,
+    note,
+    opened,
+)
+
+if TYPE_CHECKING:
+    from dpcloak.workspace import Workspace
+
+budget = typer.Typer(invoke_without_command=True)
+ledger = typer.Typer(invoke_without_command=True)
+
+
+@budget.callback()
+def _budget(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
+    """Show what is spent and what is left."""
+    context.obj = (folder, style)
+    if context.invoked_subcommand is None:
+        with opened(folder) as workspace:
+            _print_budget(workspace, style)
+
+
+def _print_budget(workspace: "Workspace", style: Format | None) -> None:
+    from dpcloak.cli.output import print_json, print_records
+
+    report = workspace.budget()
+    if style is Format.JSON:
+        print_json(report)
+    else:
+        print_records([{"budget": name, **report[name]} for name in ("epsilon", "delta")], style)
+    for warning in report["warnings"]:
+        note(f"Warning: {warning}")
+
+
+@budget.command("raise")
+def _raise(
+    context: typer.Context,
+    total_epsilon: TotalEpsilon = None,
+    total_delta: TotalDelta = None,
+    folder: FolderOption = None,
+    style: FormatOption = None,
+) -> None:
+    """Record a higher total: the one given here, or the one now in dpcloak.toml."""
+    folder, style = inherited(context, folder, style)
+    with opened(folder) as workspace:
+        workspace.raise_budget(total_epsilon=total_epsilon, total_delta=total_delta)
+        _print_budget(workspace, style)
+        note("The guarantee for everyone in the data is now that of the new total.")
+
+
+@ledger.callback()
+def _ledger(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
+    """List every charge and change."""
+    context.obj = (folder, style)
+    if context.invoked_subcommand is not None:
+        return
+    from dpcloak.cli.output import print_records
+
+    with opened(folder) as workspace:
+        lines = workspace.history()
+        if style in (None, Format.TABLE):
+            for line in lines:
+                unfinished = "(no answer) " if line.pop("answered") is False else ""
+                line["detail"] = unfinished + " ".join(line["detail"].split())[:200]
+        print_records(lines, style)
+
+
+@ledger.command()
+def show(
+    context: typer.Context,
+    receipt_id: Annotated[str, typer.Argument(metavar="ID")],
+    folder: FolderOption = None,
+    style: FormatOption = None,
+) -> None:
+    """Fetch a paid answer again, with its receipt."""
+    from dpcloak.cli.output import print_answer, print_steps
+
+    folder, style = inherited(context, folder, style)
+    with opened(folder) as workspace:
+        answer = workspace.answer(receipt_id)
+        print_answer(answer, style)
+        if style is not Format.JSON:
+            print_steps(answer.receipt)
+            note("\n".join([f"Data as of {answer.receipt.data_as_of}.", *answer.receipt.notes]))
+
+
+@ledger.command()
+def verify(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
+    """Check the hash chain, the totals and every stored answer."""
+    from dpcloak.cli.output import print_json, print_records
+
+    folder, style = inherited(context, folder, style)
+    with opened(folder) as workspace:
+        result = workspace.verify_ledger()
+        if style is Format.JSON:
+            print_json(result)
+        else:
+            print_records([result], style)
+        note("The ledger is whole.")
+
+
+@ledger.command()
+def backup(context: typer.Context, file: Path, folder: FolderOption = None) -> None:
+    """Verify the ledger and copy it to a new file. It holds no raw data."""
+    with opened(inherited(context, folder, None)[0]) as workspace:
+        workspace.backup_ledger(file)
+        note(f"Saved {file}. It knows nothing of later spending, so keep a note of that too.")
+
+
+@ledger.command()
+def restore(
+    context: typer.Context,
+    spent_epsilon: Annotated[str, typer.Option(metavar="E", help="Spent since the backup; with none, ever.")],
+    file: Annotated[Path | None, typer.Argument(help="A backup, if there is one.")] = None,
+    spent_delta: Annotated[str | None, typer.Option(metavar="D", help="Default: in proportion to ε.")] = None,
+    folder: FolderOption = None,
+) -> None:
+    """Replace a missing or damaged ledger. If unsure what was spent, state too much."""
+    with opened(inherited(context, folder, None)[0]) as workspace:
+        workspace.restore_ledger(file, spent_epsilon=spent_epsilon, spent_delta=spent_delta)
+        note("The ledger is restored, and records that it was. Now run `dpcloak load`.")
+
+
+@ledger.command()
+def amend(context: typer.Context, folder: FolderOption = None) -> None:
+    """Record that dpcloak.toml changes a table's person, or makes a table public."""
+    with opened(inherited(context, folder, None)[0]) as workspace:
+        changed = workspace.amend_ledger()
+        note(
+            f"Recorded for {', '.join(changed)}. Now run `dpcloak load`."
+            if changed
+            else "Nothing has changed."
+        )

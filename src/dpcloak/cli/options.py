@@ -1,0 +1,91 @@
+"""Options and behaviour that commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dpcloak.errors import BudgetExceeded, Error
+
+if TYPE_CHECKING:
+    from dpcloak.workspace import Workspace
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+FolderOption = Annotated[
+    Path | None,
+    typer.Option("--workspace", "-w", metavar="DIR", help="The workspace. Default: the current folder."),
+]
+FormatOption = Annotated[
+    Format | None, typer.Option("--format", help="How to print the result. Default: table.")
+]
+# Prices stay text until they become exact fractions.
+TotalEpsilon = Annotated[
+    str | None,
+    typer.Option("--total-epsilon", metavar="E", help="The ε of all answers together. 1 to 10 is usual."),
+]
+TotalDelta = Annotated[
+    str | None, typer.Option("--total-delta", metavar="D", help="The δ of all answers together.")
+]
+
+
+def note(text: str) -> None:
+    print(printable(text, keep="\n"), file=sys.stderr)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Control characters as escapes, so that text from data or queries cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextmanager
+def opened(folder: Path | None) -> Iterator["Workspace"]:
+    """The workspace, with errors turned into messages and exit codes."""
+    from dpcloak.workspace import Workspace
+
+    try:
+        yield Workspace(folder or ".")
+    except BrokenPipeError:
+        raise
+    except OSError as failure:
+        note(
+            f"Error: cannot use {failure.filename or 'a file'}: {failure.strerror}. Check its path and permissions."
+        )
+        raise typer.Exit(2) from None
+    except Error as error:
+        note(f"Error: {error}")
+        raise typer.Exit(3 if isinstance(error, BudgetExceeded) else 2) from None
+
+
+def inherited(
+    context: typer.Context, folder: Path | None, style: Format | None
+) -> tuple[Path | None, Format | None]:
+    """Options may stand before or after a subcommand's name."""
+    parent_folder, parent_style = context.obj
+    return folder or parent_folder, style or parent_style
+
+
+@contextmanager
+def working(first: str) -> Iterator[Callable[[str], None]]:
+    """A spinner with the time taken, on a terminal only. It shows stages, never how much data there is."""
+    if not sys.stderr.isatty():
+        yield note
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(first, total=None)
+        yield lambda stage: progress.update(task, description=printable(stage))

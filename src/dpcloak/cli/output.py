@@ -1,0 +1,100 @@
+"""Results on standard output, notes on standard error."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from dpcloak.answer import Answer, Receipt, display_cells, price_line, rows_of
+from dpcloak.cli.options import Format, note, printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # With all text quoted, a spreadsheet that splits on semicolons cannot find a formula inside a cell either.
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    guarded = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in (header, *rows):
+        risky = any(isinstance(cell, str) and set(cell) & set(";\t\r") for cell in row)
+        (guarded if risky else writer).writerow(map(_inert, row))
+
+
+def _inert(cell: Any) -> Any:
+    """Spreadsheets take a leading apostrophe to mean "this is text"."""
+    if isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))):
+        return f"'{cell}"
+    return cell
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> None:
+    """Never wrapped or cut to the terminal's width, which would split numbers."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["─" * width for width in widths])
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join(g + c if r else c + g for c, g, r in zip(row, gaps, right, strict=True)).rstrip())
+
+
+def print_records(records: list[dict[str, Any]], style: Format | None) -> None:
+    if style is Format.JSON:
+        return print_json(records)
+    header, rows = list(records[0]) if records else [], [list(record.values()) for record in records]
+    if style is Format.CSV:
+        return print_csv(header, rows)
+    right = [any(isinstance(cell, int | float) for cell in column) for column in zip(*rows, strict=True)]
+    texts = [
+        ["" if cell is None else f"{cell:,g}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in rows
+    ]
+    return print_table(header, texts, right)
+
+
+def print_answer(answer: Answer, style: Format | None) -> None:
+    if style is Format.JSON:
+        print_json(answer.to_dict())
+    elif style is Format.CSV:
+        header = [
+            *answer.table.column_names,
+            *(f"{name}_{end}" for name in answer.intervals for end in ("low", "high")),
+        ]
+        ends = answer.intervals.values()
+        print_csv(
+            header,
+            (
+                [*row, *(end for pairs in ends for end in pairs[i])]
+                for i, row in enumerate(rows_of(answer.table))
+            ),
+        )
+    else:
+        header, rows = display_cells(answer)
+        right = [
+            r
+            for name in answer.table.column_names
+            for r in ([True, True] if name in answer.intervals else [False])
+        ]
+        print_table(header, rows, right)
+    sys.stdout.flush()
+    for warning in answer.warnings:
+        note(f"Warning: {warning}")
+    note(
+        price_line(answer.receipt) + (" Use --fresh to pay for new noise." if answer.receipt.replayed else "")
+    )
+
+
+def print_steps(receipt: Receipt) -> None:
+    for step in receipt.steps:
+        price = f"ε = {step['epsilon']:.3g}" if step["rho"] is None else f"ρ = {step['rho']:.3g}"
+        facts = [f"δ = {step['delta']:.3g}"] if step["delta"] else []
+        facts += [
+            f"{key} {step[key]:,.6g}" for key in ("chosen", "cap", "threshold") if step.get(key) is not None
+        ]
+        note(f"  {step['purpose']}: {', '.join([step['mechanism'], price, *facts])}")

@@ -1,0 +1,34 @@
+"""`dpcloak demo`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from dpcloak import demo
+from dpcloak.cli.options import Format, note, opened
+from dpcloak.cli.output import print_answer
+from dpcloak.errors import BudgetExceeded
+
+
+def tour(folder: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch, opened(folder or Path(scratch)) as workspace:
+        demo.write_workspace(folder or Path(scratch))
+        workspace.init()
+        total = workspace.budget()["epsilon"]["total"]
+        print(f"{demo.CREDIT}\nEach row is one person. All answers together may cost ε = {total:g}.")
+        for question, sql, epsilon in demo.QUESTIONS:
+            quoted = sql.replace("\n", "\n    ")
+            print(f'\n{question}\n$ dpcloak query --epsilon {epsilon} "{quoted}"\n', flush=True)
+            try:
+                print_answer(workspace.query(sql, epsilon=epsilon), Format.TABLE)
+            except BudgetExceeded as refusal:
+                print(f"Refused. {refusal}")
+                break
+            left = workspace.budget()["epsilon"]["left"]
+            filled = round(30 * left / total)
+            print(f"Budget left: {'█' * filled}{'░' * (30 - filled)} ε = {left:g} of {total:g}")
+    sys.stdout.flush()
+    if folder:
+        note(f"\nThe workspace is in {folder}, with a little budget left. See `dpcloak ledger -w {folder}`.")
+    else:
+        note("\nFor your own data: dpcloak init FILE --person COLUMN --total-epsilon 10")

@@ -1,0 +1,81 @@
+"""Noise, drawn only against a charge."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.privacy.allotment import Allotment
+from dpcloak.privacy.noise import Integers, Noise
+from dpcloak.privacy.selection import Exponential, KeySelection
+
+
+class Overdraft(RuntimeError):
+    """A method tried to draw more than it had paid for. This is a fault in dpcloak; nothing is released."""
+
+
+class Meter:
+    """Takes each mechanism's own statement of its cost from the allotment, and only then runs it."""
+
+    def __init__(self, allotment: Allotment) -> None:
+        self.allotment = allotment
+        self.steps: list[dict[str, Any]] = []
+        self._left = allotment.total
+        self._delta_left = allotment.key_delta
+
+    def _pay(
+        self, mechanism: Noise | Exponential, purpose: str, delta: Fraction = Fraction(0)
+    ) -> dict[str, Any]:
+        concentrated = self.allotment.concentrated
+        cost = mechanism.rho if concentrated else mechanism.epsilon
+        if cost is None or not 0 < cost <= self._left or not 0 <= delta <= self._delta_left:
+            raise Overdraft(f"The step '{purpose}' costs more than is left of the request's charge.")
+        self._left -= cost
+        self._delta_left -= delta
+        self.steps.append(
+            {
+                "purpose": purpose,
+                "mechanism": mechanism.name,
+                "epsilon": None if concentrated else float(cost),
+                "rho": float(cost) if concentrated else None,
+                "delta": float(delta),
+                "cap": None,
+                "threshold": None,
+            }
+        )
+        return self.steps[-1]
+
+    def add_noise(self, noise: Noise, exact: Integers, purpose: str, cap: float) -> Integers:
+        self._pay(noise, purpose)["cap"] = cap
+        return noise.add_to(exact)
+
+    def choose(
+        self,
+        mechanism: Exponential,
+        candidates: Sequence[float],
+        scores: Sequence[int],
+        log_prior: Sequence[float],
+        purpose: str,
+    ) -> float:
+        step = self._pay(mechanism, purpose)
+        chosen = step["chosen"] = candidates[mechanism.choose(scores, log_prior)]
+        return chosen
+
+    def select_keys(
+        self, selection: KeySelection, batches: Iterable[tuple[pa.Table, Integers]], schema: pa.Schema
+    ) -> tuple[pa.Table, Integers]:
+        """The keys that pass and their noisy weights, sorted by key, so that arrival order leaves no trace."""
+        step = self._pay(selection.noise, "which groups to show", selection.delta)
+        step |= {"cap": len(selection.weights), "threshold": selection.threshold / selection.weights[0]}
+        tables, weights = [schema.empty_table()], [np.zeros(0, dtype=np.int64)]
+        for keys, totals in batches:
+            passed, noisy = selection.select(totals)
+            tables.append(keys.take(passed).cast(schema))
+            weights.append(noisy)
+        shown = pa.concat_tables(tables).append_column(
+            "weight", pa.array(np.concatenate(weights), pa.int64())
+        )
+        shown = shown.sort_by([(name, "ascending") for name in schema.names]).combine_chunks()
+        return shown.drop_columns("weight"), shown["weight"].to_numpy()

@@ -1,0 +1,1 @@
+"""Files, snapshots and DuckDB. The only code that opens private data."""

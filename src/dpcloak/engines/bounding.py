@@ -1,0 +1,107 @@
+"""The SQL that turns rows into cells, measures each person, and scales them to a cap.
+
+A person's result must depend on their own rows alone, to the last bit. Float addition depends on order, and
+order on everyone else's rows, so every sum here adds integers; floats appear only in steps on one value.
+"""
+
+from collections.abc import Mapping
+
+from dpcloak.catalog.model import Type
+from dpcloak.engines.render import clamped, double, render, render_literal
+from dpcloak.plan.cells import (
+    CellColumn,
+    Norm,
+    Part,
+    Peak,
+    Statistic,
+    Tally,
+    Total,
+    Typical,
+    WeightedNorm,
+    power_of_two_below,
+)
+from dpcloak.plan.expression import TRUE
+
+Names = Mapping[CellColumn, str]
+_FRACTION = 2.0**52
+
+
+def row_value(column: CellColumn) -> str:
+    if isinstance(column, Tally):
+        return render(column.condition)
+    kind = column.value.type
+    low, high = (
+        render_literal(int(end) if kind is Type.INT else end, kind) for end in (column.low, column.high)
+    )
+    return clamped(render(column.value), low, high)
+
+
+def cell_of_one_row(column: CellColumn, value: str) -> str:
+    if isinstance(column, Tally):
+        return f"CASE WHEN {value} THEN 1 ELSE 0 END"
+    return f"coalesce(CAST({value} AS DOUBLE), 0)"
+
+
+def cell_of_rows(column: CellColumn, value: str) -> str:
+    if isinstance(column, Total):
+        return f"coalesce({_exact_sum(column, value)}, 0)"
+    count = "count(*)" if column.condition == TRUE else f"count(CASE WHEN {value} THEN true END)"
+    return f"least({count}, 1)" if column.once else count
+
+
+def _exact_sum(total: Total, value: str) -> str:
+    def summed(sql: str, unit: float = 1.0) -> str:
+        return f"CAST(sum(CAST({sql} * {double(1 / unit)} AS BIGINT)) AS DOUBLE) * {double(unit)}"
+
+    if total.value.type is Type.INT:
+        return f"CAST(sum({value}) AS DOUBLE)"
+    if total.ranged:
+        return summed(value, power_of_two_below(max(total.reach, 2.0**-200)) / _FRACTION)
+    return f"{summed(f'trunc({value})')} + {summed(f'({value} - trunc({value}))', 1 / _FRACTION)}"
+
+
+def entry(part: Part, names: Names) -> str:
+    value = f"CAST({names[part.column]} AS DOUBLE)"
+    return f"({value} - {double(part.times)} * {names[part.minus]})" if part.minus else value
+
+
+def limited_entry(part: Part, norm: Norm, names: Names) -> str:
+    if _is_whole(norm):
+        return entry(part, names)
+    return f"greatest(least({entry(part, names)}, {double(norm.entry_limit)}), {double(-norm.entry_limit)})"
+
+
+def _is_whole(norm: Norm) -> bool:
+    """Whether every entry is a difference of two counts, and so needs neither rounding nor a limit."""
+    return norm.resolution == 1 and all(isinstance(p.column, Tally) and p.times == 1 for p in norm.parts)
+
+
+def per_person(statistic: Norm | Peak | Typical, names: Names, *, one_cell: bool = False) -> str:
+    """An aggregate over one person's cells or, with `one_cell`, the same number from their only cell."""
+
+    def over_cells(aggregate: str, sql: str) -> str:
+        return f"({sql})" if one_cell else f"{aggregate}({sql})"
+
+    match statistic:
+        case Norm(parts, order, resolution):
+            terms = [over_cells("sum", _norm_term(part, statistic, names)) for part in parts]
+            total = " + ".join(f"CAST({term} AS DOUBLE)" for term in terms)
+            return f"({'sqrt' if order == 2 else ''}({total}) * {double(resolution)})"
+        case Peak(part):
+            return over_cells("max", f"abs({entry(part, names)})")
+        case Typical(total, tally, origin):
+            mean = f"CASE WHEN {names[tally]} > 0 THEN {names[total]} / {names[tally]} END"
+            return f"(({over_cells('min', mean)} + {over_cells('max', mean)}) / 2 - {double(origin)})"
+
+
+def _norm_term(part: Part, norm: Norm, names: Names) -> str:
+    if _is_whole(norm):
+        units = f"abs({names[part.column]} - {names[part.minus]})" if part.minus else names[part.column]
+    else:
+        size = f"abs({limited_entry(part, norm, names)})"
+        units = f"CAST(ceil({size} * {double(1 / norm.resolution)}) AS BIGINT)"
+    return units if norm.order == 1 else f"CAST({units} AS HUGEINT) * {units}"
+
+
+def unweighted(statistic: Statistic) -> Norm | Peak | Typical:
+    return statistic.norm if isinstance(statistic, WeightedNorm) else statistic

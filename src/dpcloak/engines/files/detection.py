@@ -1,0 +1,271 @@
+"""Detecting each column's type, and how numbers and dates are written, for `init` to write down."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dpcloak.catalog.model import MOMENTS, NUMBERS, TextFormat, Type, name_key
+from dpcloak.engines.connection import Connection
+from dpcloak.engines.files import parsing
+from dpcloak.engines.files.reading import RawColumn, RawFile
+from dpcloak.errors import Error
+
+_FITS = 0.9
+"""The share of a column's cells that must fit a type. `load` reports the others."""
+_SCREEN_VALUES = 200
+
+_NUMERIC_DATES = [
+    separator.join(order)
+    for separator in "/.-"
+    for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%d", "%m", "%y"), ("%m", "%d", "%y"))
+]
+_NAMED_DATES = [
+    layout.replace("%b", month)
+    for month in ("%b", "%B")
+    for layout in (
+        "%d %b %Y",
+        "%b %d, %Y",
+        "%b %d %Y",
+        "%d-%b-%Y",
+        "%d-%b-%y",
+        "%d %b %y",
+        "%d%b%Y",
+        "%A, %b %d, %Y",
+    )
+]
+_DATE_FORMATS = [*_NUMERIC_DATES, "%y-%m-%d", "%Y.%m.%d", *_NAMED_DATES]
+_PERSONAL_NAMES = re.compile(
+    r"((first|last|full|sur|given|family|middle|maiden|user|customer|client|patient|employee|student)_?)?name"
+    r"|(.*_)?(e_?mail|phone|telephone|mobile|ssn|passport|iban|address|street|ip)(_?(address|number|no))?"
+    r"|(.*_)?(comments?|notes?|remarks?)"
+)
+
+
+@dataclass(frozen=True)
+class Detected:
+    type: Type | None
+    """None for a kind of value that dpcloak cannot hold."""
+    date_format: str | None = None
+    left_out_as: str | None = None
+
+
+@dataclass
+class _Text:
+    """A text column's distinct values `v`, each with its number of cells `n`."""
+
+    connection: Connection
+    header: str
+    table: str
+    cells: int = 0
+    readings: dict[str, int] = field(default_factory=dict)
+    """For each decimal mark, or each date format, the cells that it explains."""
+
+    def count(self, condition: str, table: str | None = None) -> int:
+        query = f"SELECT coalesce(sum(n), 0) FROM {table or self.table} WHERE {condition}"
+        return int(self.connection.execute(query).fetchall()[0][0])
+
+    def example(self, condition: str) -> str | None:
+        found = self.connection.execute(f"SELECT min(v) FROM {self.table} WHERE {condition}").fetchall()[0][0]
+        return None if found is None else str(found)
+
+    def fitting(self, parse: Callable[[str], str], options: Sequence[str]) -> dict[str, int]:
+        """Cells parsed under each option. Options that fail on most of a small sample are dropped early."""
+        sample = f"(FROM {self.table} ORDER BY n DESC, hash(v) LIMIT {_SCREEN_VALUES})"
+        shares = ", ".join(f"sum(n * ({parse(option)} IS NOT NULL)::INT) / sum(n)" for option in options)
+        screened = self.connection.execute(f"SELECT {shares} FROM {sample}").fetchall()[0]
+        kept = (option for option, share in zip(options, screened, strict=True) if (share or 0) > 0.2)
+        return {option: self.count(f"{parse(option)} IS NOT NULL") for option in kept}
+
+
+class Detection:
+    """`declared` gives the types that dpcloak.toml has already; then only those columns are looked at."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        raw: RawFile,
+        layout: TextFormat,
+        declared: Mapping[str, Type],
+        person: str | None,
+    ) -> None:
+        self.connection, self.raw, self.layout = connection, raw, layout
+        self.declared = {raw.column(name).header: kind for name, kind in declared.items()}
+        self.person = raw.column(person).header if person else None
+        wanted = [
+            raw.column(c.header)
+            for c in raw.columns
+            if c.header and (not declared or c.header in self.declared)
+        ]
+        self.texts = {column.header: self._text(column) for column in wanted if column.type == "VARCHAR"}
+        self.columns: dict[str, Detected] = {}
+        self._detect_numbers()
+        self._detect_dates()
+        self.columns = {c.header: self.columns.get(c.header) or self._remaining(c) for c in wanted}
+
+    def _text(self, column: RawColumn) -> _Text:
+        cell = parsing.cleaned(
+            column, [*parsing.MISSING_OTHERWISE, *(self.layout.missing or ()), column.header]
+        )
+        grouped = f"SELECT {column.sql}, count(*) AS n FROM {self.raw.rows} GROUP BY 1"
+        table = f"values_{column.sql}"
+        self.connection.execute(
+            f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {cell} AS v, n FROM ({grouped}) WHERE v IS NOT NULL"
+        )
+        text = _Text(self.connection, column.header, table)
+        text.cells = text.count("true")
+        return text
+
+    def _open_to(self, kinds: tuple[Type, ...]) -> list[_Text]:
+        texts = (text for text in self.texts.values() if text.cells and text.header not in self.columns)
+        return [text for text in texts if self.declared.get(text.header, kinds[0]) in kinds]
+
+    def _needed(self, text: _Text) -> float:
+        if text.header in self.declared:
+            return 1
+        return text.cells * (1 if text.header == self.person else _FITS)
+
+    def _detect_numbers(self) -> None:
+        numeric = []
+        for text in self._open_to(NUMBERS):
+            # Leading zeros, or more digits than a number holds, make an identifier.
+            if text.header not in self.declared and text.count(r"regexp_full_match(v, '[+]?0\d+|\d{19,}')"):
+                continue
+            text.readings = text.fitting(lambda mark: parsing.number("v", mark, Type.FLOAT), ".,")
+            if max(text.readings.values(), default=0) >= self._needed(text):
+                numeric.append(text)
+        if numeric and not self.layout.decimal:
+            self.layout = self.layout.model_copy(update={"decimal": self._decimal_mark(numeric)})
+        for text in numeric:
+            mark = self.layout.decimal or "."
+            if text.readings.get(mark, 0) < self._needed(text):
+                raise Error(
+                    f"In {self.raw.path.name}, {text.header} does not use the decimal mark '{mark}' of the file's "
+                    "other columns or of `csv.decimal`. Save all numbers the same way, or correct the setting."
+                )
+            whole = text.count(f"{parsing.number('v', mark, Type.INT)} IS NOT NULL") == text.readings[mark]
+            if text.header == self.person:
+                self.columns[text.header] = Detected(Type.INT if whole else Type.TEXT)
+            else:
+                self.columns[text.header] = Detected(Type.INT if whole else Type.FLOAT)
+
+    def _decimal_mark(self, numeric: list[_Text]) -> str:
+        lead = sum(text.readings.get(".", 0) - text.readings.get(",", 0) for text in numeric)
+        if lead:
+            return "." if lead > 0 else ","
+        # Only 1,234 and 1.234 are left. Outside the semicolon files of comma countries, the second is a decimal.
+        doubtful = "[.,]" if self.layout.delimiter == ";" else ","
+        for text in numeric:
+            if example := text.example(rf"regexp_matches(v, '\d{doubtful}\d{{3}}')"):
+                raise Error(
+                    f"In {self.raw.path.name}, {example} in {text.header} may have decimals or thousands. Name the "
+                    "decimal mark: --decimal . or --decimal , (in dpcloak.toml, `csv.decimal`)."
+                )
+        return "."
+
+    def _detect_dates(self) -> None:
+        best: dict[str, list[str]] = {}
+        for text in self._open_to(MOMENTS):
+            if text.header == self.person:
+                continue
+            compact = ["%Y%m%d"] if text.header in self.declared else []
+            options = ["", *filter(None, [self.layout.date_format]), *_DATE_FORMATS, *compact]
+            text.readings = text.fitting(
+                lambda layout: parsing.moment("v", layout), list(dict.fromkeys(options))
+            )
+            most = max(text.readings.values(), default=0)
+            self._refuse_mixed_order(text, most)
+            if most >= self._needed(text):
+                best[text.header] = [layout for layout, cells in text.readings.items() if cells == most]
+        settled = [layouts[0] for layouts in best.values() if len(layouts) == 1 and layouts[0]]
+        known = [self.layout.date_format] if self.layout.date_format else settled
+        for header, layouts in best.items():
+            text = self.texts[header]
+            layout = self._one_format(text, layouts, known)
+            if layout and not self.layout.date_format:
+                self.layout = self.layout.model_copy(update={"date_format": layout})
+            found = parsing.moment("v", layout)
+            kind = Type.TIMESTAMP if text.count(f"{found} <> date_trunc('day', {found})") else Type.DATE
+            self.columns[header] = Detected(
+                kind, layout if layout and layout != self.layout.date_format else None
+            )
+
+    def _refuse_mixed_order(self, text: _Text, most: int) -> None:
+        for day_first, month_first in zip(_NUMERIC_DATES[::2], _NUMERIC_DATES[1::2], strict=True):
+            if not most or most not in (text.readings.get(day_first), text.readings.get(month_first)):
+                continue
+            one, other = parsing.moment("v", day_first), parsing.moment("v", month_first)
+            examples = [
+                text.example(f"{a} IS NOT NULL AND {b} IS NULL") for a, b in ((one, other), (other, one))
+            ]
+            if all(examples) and self.layout.date_format not in (day_first, month_first):
+                raise self._unclear_dates(
+                    f"{text.header} has both {examples[0]} and {examples[1]}", day_first, month_first
+                )
+
+    def _one_format(self, text: _Text, layouts: list[str], known: list[str]) -> str:
+        if layouts[0] == "":
+            return ""
+        # A stated format stands even if a few cells contradict it; `load` reports those.
+        agreed = [
+            layout
+            for layout in known
+            if layout in layouts
+            or (
+                layout == self.layout.date_format
+                and layout[:2] != layouts[0][:2]
+                and text.readings.get(layout)
+            )
+        ]
+        first, *others = dict.fromkeys(agreed) or layouts
+        for other in others:
+            if example := text.example(f"{parsing.moment('v', first)} <> {parsing.moment('v', other)}"):
+                raise self._unclear_dates(f"{example} in {text.header} can be read in two ways", first, other)
+        return first
+
+    def _unclear_dates(self, what: str, first: str, second: str) -> Error:
+        return Error(
+            f"In {self.raw.path.name}, {what}: is the day or the month first? Settle it with "
+            f"--date-format '{first}' or --date-format '{second}' (in dpcloak.toml, `csv.date_format`)."
+        )
+
+    def _remaining(self, column: RawColumn) -> Detected:
+        if column.header in self.texts:
+            text = self.texts[column.header]
+            if text.cells and text.count("lower(v) IN ('true', 'false')") == text.cells:
+                return Detected(Type.BOOL)
+            return Detected(Type.TEXT, left_out_as=None if column.header == self.person else _personal(text))
+        kind = parsing.stored_type(column)
+        if kind is None:
+            nested = column.type.endswith(("]", ")")) and not column.type.startswith("ENUM")
+            return Detected(None if nested or column.type == "BLOB" else Type.TEXT)
+        # Spreadsheets hold all numbers as floats and all dates as timestamps; so does pandas, often.
+        plainer = {
+            Type.FLOAT: (Type.INT, f"isnan(x) OR (x = trunc(x) AND abs(x) <= {2**53})"),
+            Type.TIMESTAMP: (Type.DATE, "x = date_trunc('day', x)"),
+        }
+        if kind in plainer and (
+            kind is Type.TIMESTAMP or column.header == self.person or self.layout.header_row
+        ):
+            query = (
+                f"SELECT bool_and({plainer[kind][1]}) FROM (SELECT {column.sql} AS x FROM {self.raw.rows})"
+            )
+            kind = plainer[kind][0] if self.connection.execute(query).fetchall()[0][0] else kind
+        return Detected(Type.TEXT if column.header == self.person and kind is not Type.INT else kind)
+
+    def left_out_as(self, header: str) -> str | None:
+        """Why a draft should not offer this column, if it should not."""
+        if self.columns[header].type is None:
+            return "holding lists or other values that dpcloak cannot read"
+        if header != self.person and _PERSONAL_NAMES.fullmatch(name_key(header).replace("-", "_")):
+            return "likely to name or describe a person"
+        return self.columns[header].left_out_as
+
+
+def _personal(text: _Text) -> str | None:
+    if text.count(r"regexp_full_match(v, '\S+@\S+\.\S+')") > text.cells / 2:
+        return "likely to hold email addresses"
+    if text.count("length(v) > 80") > text.cells / 4:
+        return "likely to be free text"
+    if text.cells >= 50 and text.count("n = 1") > text.cells * 0.9:
+        return "likely to be an identifier"
+    return None

@@ -1,0 +1,95 @@
+"""Detecting how a file is laid out, for `init` to write down."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import fastexcel
+
+from dpcloak.catalog.model import TextFormat, name_key
+from dpcloak.engines.connection import Connection, file_literal
+from dpcloak.engines.files.reading import first_rows, kind_of, open_bytes, open_text, reading
+from dpcloak.errors import Error
+
+_TOP_ROWS = 100
+_ENCODING_SAMPLE = 1 << 26
+
+
+def detect_sheet(path: Path) -> str:
+    with reading(path.name):
+        book = fastexcel.read_excel(path)
+        sheets = [book.load_sheet(name, header_row=None) for name in book.sheet_names]
+    tables = [sheet.name for sheet in sheets if sheet.height > 1 and sheet.width > 1] or book.sheet_names[:1]
+    if len(tables) > 1:
+        raise Error(
+            f"{path.name} has data in several sheets: {', '.join(tables)}. Name one with --sheet, or with "
+            "`sheet` in dpcloak.toml."
+        )
+    return tables[0]
+
+
+def detect_layout(
+    connection: Connection,
+    path: Path,
+    given: TextFormat,
+    sheet: str | None,
+    known_column: str | None,
+    scratch: Path,
+) -> TextFormat:
+    """`given`, with the encoding, delimiter and header row added where they apply and are missing."""
+    kind, layout = kind_of(path), given
+
+    def with_setting(**setting: Any) -> TextFormat:
+        return TextFormat.model_validate(layout.model_dump() | setting)
+
+    with reading(path.name):
+        if kind in ("csv", "json") and not layout.encoding:
+            layout = with_setting(encoding=_encoding(path))
+        if kind == "csv" and not layout.delimiter:
+            layout = with_setting(delimiter=_delimiter(connection, path, layout, scratch))
+        if kind in ("csv", "sheet") and not layout.header_row:
+            layout = with_setting(
+                header_row=_header_row(first_rows(path, layout, sheet, _TOP_ROWS), known_column)
+            )
+    return layout
+
+
+def _encoding(path: Path) -> str:
+    with open_bytes(path) as stream:
+        sample = stream.read(_ENCODING_SAMPLE)
+    # Whole lines only: a character cut in two would rule out UTF-8.
+    sample = (
+        sample
+        if len(sample) < _ENCODING_SAMPLE
+        else sample[: sample.rfind(b"\n") // 4 * 4].rstrip(bytes(range(128, 256)))
+    )
+    match = charset_normalizer.from_bytes(
+        sample,
+        cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"],
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        raise Error(
+            f"The encoding of {path.name} is unclear. Name it with --encoding, such as cp1251 or shift_jis."
+        )
+    return match.encoding
+
+
+def _delimiter(connection: Connection, path: Path, layout: TextFormat, scratch: Path) -> str:
+    with open_text(path, layout) as text:
+        lines = [line for _, line in zip(range(_TOP_ROWS), text, strict=False) if line.strip()]
+    if not lines:
+        raise Error(f"{path.name} is empty. It needs at least a row of column names.")
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch, delete=False) as sample:
+        sample.writelines(lines)
+    query = f"SELECT Delimiter FROM sniff_csv({file_literal(Path(sample.name))}, null_padding = true, all_varchar = true)"
+    return str(connection.execute(query).fetchall()[0][0])
+
+
+def _header_row(top: list[list[str]], known_column: str | None) -> int:
+    """The first row that names a column we know of, or else the first that is about as wide as the table."""
+    widths = [sum(1 for cell in row if cell.strip()) for row in top]
+    wide = [index for index, width in enumerate(widths) if width > max(widths) * 0.6]
+    naming = [index for index in wide if known_column and name_key(known_column) in map(name_key, top[index])]
+    return next(iter(naming + wide), 0) + 1

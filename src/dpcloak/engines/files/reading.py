@@ -1,0 +1,210 @@
+"""A source file as DuckDB rows, read exactly as `dpcloak.toml` says. Nothing here guesses."""
+
+import csv
+import glob
+import io
+import itertools
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TextIO
+
+import duckdb
+import fastexcel
+import pyarrow as pa
+
+from dpcloak.catalog.model import TextFormat, name_key
+from dpcloak.engines.connection import Connection, file_literal, identifier, quoted
+from dpcloak.errors import Error, choices_hint
+
+Kind = Literal["csv", "parquet", "json", "sheet"]
+MAX_COLUMNS = 5_000
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "sheet"),
+}
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    header: str
+    sql: str
+    type: str
+    """DuckDB's name for it."""
+
+
+@dataclass(frozen=True)
+class RawFile:
+    path: Path
+    rows: str
+    """A relation with the columns `r0`…."""
+    columns: tuple[RawColumn, ...]
+
+    def column(self, name: str) -> RawColumn:
+        found = [column for column in self.columns if name_key(column.header) == name_key(name)]
+        if len(found) > 1:
+            raise Error(f"{self.path.name} has {len(found)} columns called {name}. Rename all but one.")
+        if not found:
+            hint = choices_hint(name, (column.header for column in self.columns if column.header))
+            raise Error(f"{self.path.name} has no column {name}. {hint}")
+        return found[0]
+
+
+def source_files(folder: Path, source: str) -> list[Path]:
+    path = folder / Path(source).expanduser()
+    matches = glob.glob(str(Path(source).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+    files = [path] if path.is_file() else sorted(folder / m for m in matches if (folder / m).is_file())
+    if not files:
+        hint = f" For the files in a folder, use a pattern: '{source}/*.csv'." if path.is_dir() else ""
+        raise Error(f"There is no file {path}. Check the name.{hint}")
+    return files
+
+
+def kind_of(path: Path) -> Kind:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in _KINDS:
+        raise Error(
+            f"{path.name} is not a kind of file that dpcloak reads: {', '.join(_KINDS)}. Save it as CSV."
+        )
+    return _KINDS[suffix]
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn what the libraries say about a file into an error for its owner."""
+    try:
+        yield
+    except UnicodeError as failure:
+        raise Error(
+            f"{name} is not in the expected encoding ({failure}). Set `csv.encoding` in dpcloak.toml, or "
+            "--encoding for `init`: for example utf-8, utf-16 or cp1252."
+        ) from None
+    except (duckdb.Error, pa.ArrowException, fastexcel.FastExcelError, csv.Error, OSError) as failure:
+        lines = re.split(
+            r"Possible (?:fix|solution)|\nLINE \d|\n\s+file =", str(failure), flags=re.IGNORECASE
+        )[0]
+        summary = re.sub(r"\S*\.text\b", name, " ".join(line[:200] for line in lines.split("\n")[:4]))
+        raise Error(
+            f"Cannot read {name}: {summary.strip()} Correct the file or its settings, and try again."
+        ) from None
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None)
+
+
+def open_text(path: Path, layout: TextFormat) -> TextIO:
+    encoding = layout.encoding or "utf-8"
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+def delimiter_of(path: Path, layout: TextFormat) -> str:
+    return layout.delimiter or ("\t" if {".tsv", ".tab"} & set(map(str.lower, path.suffixes)) else ",")
+
+
+def first_rows(path: Path, layout: TextFormat, sheet: str | None, count: int) -> list[list[str]]:
+    """The top of a delimited file or a sheet, as text."""
+    if kind_of(path) == "csv":
+        with open_text(path, layout) as text:
+            records = csv.reader(text, delimiter=delimiter_of(path, layout), skipinitialspace=True)
+            return list(itertools.islice(records, count))
+    book = fastexcel.read_excel(path)
+    top = book.load_sheet(
+        _sheet(path, book, sheet), header_row=None, skip_rows=0, n_rows=count, dtypes="string"
+    )
+    return [[cell or "" for cell in row.values()] for row in top.to_arrow().to_pylist()]
+
+
+def _sheet(path: Path, book: fastexcel.ExcelReader, name: str | None) -> str:
+    if name is not None and name not in book.sheet_names:
+        raise Error(f"{path.name} has no sheet {name}. {choices_hint(name, book.sheet_names)}")
+    return name or book.sheet_names[0]
+
+
+def open_raw(
+    connection: Connection, path: Path, layout: TextFormat, sheet: str | None, scratch: Path
+) -> RawFile:
+    with reading(path.name):
+        kind = kind_of(path)
+        if kind == "parquet":
+            rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+            headers = [row[0] for row in connection.execute(f"DESCRIBE FROM {rows}").fetchall()]
+        elif kind == "json":
+            rows, headers = _json_rows(connection, _as_utf8(path, layout, scratch))
+        else:
+            headers = _header(path, layout, sheet)
+            if kind == "csv":
+                rows = _delimited_rows(path, layout, len(headers), scratch)
+            else:
+                rows = _sheet_rows(connection, path, layout, sheet, len(headers))
+        if not 0 < len(headers) <= MAX_COLUMNS:
+            raise Error(f"{path.name} has {len(headers):,} columns; dpcloak reads from 1 to {MAX_COLUMNS:,}.")
+        names = [f"r{index}" for index in range(len(headers))]
+        rows = f"(SELECT * FROM {rows} AS raw({', '.join(names)}))"
+        types = [row[1] for row in connection.execute(f"DESCRIBE FROM {rows}").fetchall()]
+    columns = (RawColumn(h.strip(), name, kind) for h, name, kind in zip(headers, names, types, strict=False))
+    return RawFile(path, rows, tuple(columns))
+
+
+def _header(path: Path, layout: TextFormat, sheet: str | None) -> list[str]:
+    line = layout.header_row or 1
+    top = first_rows(path, layout, sheet, line)
+    if len(top) < line or not any(top[-1]):
+        raise Error(f"{path.name} has no column names in row {line}. Add them, or set `csv.header_row`.")
+    return top[-1]
+
+
+def _as_utf8(path: Path, layout: TextFormat, scratch: Path, skip_records: int = 0) -> Path:
+    """A copy with one encoding and one kind of line end. Skipped lines stay, empty, so line numbers hold."""
+    copy = scratch / f"{secrets.token_hex(4)}.text"
+    with open_text(path, layout) as text, copy.open("w", encoding="utf-8", newline="") as target:
+        records = csv.reader(text, delimiter=delimiter_of(path, layout), skipinitialspace=True)
+        list(itertools.islice(records, skip_records))
+        target.write("\n" * records.line_num)
+        shutil.copyfileobj(text, target, 1 << 20)
+    return copy
+
+
+def _delimited_rows(path: Path, layout: TextFormat, width: int, scratch: Path) -> str:
+    copy = _as_utf8(path, layout, scratch, skip_records=layout.header_row or 1)
+    columns = ", ".join(f"'r{index}': 'VARCHAR'" for index in range(width))
+    # No cell is read as NULL, so a NULL marks a row that ended early.
+    return (
+        f"read_csv({file_literal(copy)}, auto_detect = false, header = false, columns = {{{columns}}}, "
+        f"delim = {quoted(delimiter_of(path, layout))}, quote = '\"', escape = '\"', new_line = '\\n', "
+        "strict_mode = true, null_padding = true, parallel = false, nullstr = '\x01', hive_partitioning = false)"
+    )
+
+
+def _sheet_rows(connection: Connection, path: Path, layout: TextFormat, sheet: str | None, width: int) -> str:
+    book = fastexcel.read_excel(path)
+    cells = book.load_sheet(
+        _sheet(path, book, sheet), header_row=None, skip_rows=layout.header_row or 1, schema_sample_rows=None
+    ).to_arrow()
+    padding = [pa.nulls(cells.num_rows, pa.string())] * (width - cells.num_columns)
+    columns = [c.cast(pa.string()) if pa.types.is_null(c.type) else c for c in cells.columns] + padding
+    name = f"sheet_{secrets.token_hex(4)}"
+    connection.register(name, pa.table(columns, names=[f"r{index}" for index in range(len(columns))]))
+    return name
+
+
+def _json_rows(connection: Connection, copy: Path) -> tuple[str, list[str]]:
+    objects = f"read_json_objects({file_literal(copy)}, format = 'auto')"
+    keys = f"SELECT unnest(k) AS key, generate_subscripts(k, 1) AS place FROM (SELECT json_keys(json) AS k FROM {objects})"
+    headers = [
+        row[0]
+        for row in connection.execute(
+            f"SELECT key FROM ({keys}) GROUP BY key ORDER BY max(place), key"
+        ).fetchall()
+    ]
+    pointers = ("/" + header.replace("~", "~0").replace("/", "~1") for header in headers)
+    fields = ", ".join(
+        f"json_extract_string(json, {quoted(p)}) AS {identifier(str(i))}" for i, p in enumerate(pointers)
+    )
+    return f"(SELECT {fields} FROM {objects})", headers

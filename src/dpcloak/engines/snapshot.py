@@ -1,0 +1,44 @@
+"""The typed Parquet copies that requests read."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpcloak.catalog.model import Catalog, name_key
+from dpcloak.engines.connection import file_literal, identifier
+from dpcloak.errors import Error
+
+SNAPSHOT_FORMAT = 1
+ADDED_PERSON = " person"
+"""Holds the person where no declared column does. No declared name matches it: theirs are trimmed."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    catalog: Catalog
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "manifest.json"
+
+    def path(self, table: str) -> Path:
+        # A table's name may hold anything, a file's may not.
+        return self.folder / f"{hashlib.sha256(name_key(table).encode()).hexdigest()[:16]}.parquet"
+
+    def scan(self, table: str) -> str:
+        return f"read_parquet({file_literal(self.path(table))}, hive_partitioning = false)"
+
+    def person(self, table: str) -> str:
+        return identifier(self.catalog.tables[table].person_column or ADDED_PERSON)
+
+    def write_manifest(self) -> None:
+        files = {name: self.path(name).name for name in self.catalog.tables}
+        self.manifest.write_text(json.dumps({"format": SNAPSHOT_FORMAT, "tables": files}), encoding="utf-8")
+
+    def require_present(self) -> None:
+        if not self.manifest.is_file() or not all(self.path(name).is_file() for name in self.catalog.tables):
+            raise Error("The loaded copy of the data is missing. The owner must run `dpcloak load`.")
+        if json.loads(self.manifest.read_bytes())["format"] != SNAPSHOT_FORMAT:
+            raise Error("The data was loaded by a later dpcloak. Upgrade dpcloak, or run `dpcloak load`.")

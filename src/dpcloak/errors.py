@@ -1,0 +1,31 @@
+"""The errors that users see. Each message says what to do next."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class Error(Exception):
+    """A request, file or workspace that dpcloak cannot accept."""
+
+
+class BudgetExceeded(Error):
+    """The request costs more than is left. Nothing was charged."""
+
+
+@contextmanager
+def invalid_values_refused() -> Iterator[None]:
+    """Report the parameter checks of `privacy/`, which knows nothing of ours, as `Error`."""
+    try:
+        yield
+    except ValueError as problem:
+        raise Error(str(problem)) from None
+
+
+def choices_hint(wanted: str, known: Iterable[str]) -> str:
+    """The sentence that follows "there is no such name"."""
+    names = {name.lower(): name for name in known}
+    if close := get_close_matches(wanted.lower(), names, n=1):
+        return f"Did you mean {names[close[0]]}?"
+    listed = list(names.values())
+    return f"Choose from: {', '.join(listed[:30])}{', …' if len(listed) > 30 else ''}."

@@ -1,0 +1,1 @@
+"""The durable budget: a hash-chained record of charges, and the answers that they paid for."""

@@ -1,0 +1,96 @@
+"""What ledger entries mean. An entry's meaning never changes; a new meaning needs a new kind or version."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import Any
+
+from dpcloak.errors import Error
+from dpcloak.privacy.costs import Cost
+
+ENTRY_VERSION = 1
+Json = dict[str, Any]
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def digest(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def cost_json(cost: Cost) -> Json:
+    return {"epsilon": str(cost.epsilon), "delta": str(cost.delta)}
+
+
+def cost_from(stored: Json) -> Cost:
+    return Cost(Fraction(stored["epsilon"]), Fraction(stored["delta"]))
+
+
+@dataclass(frozen=True)
+class Load:
+    """The latest `load`. `number` advances with each; nothing here depends on the data."""
+
+    number: int
+    snapshot: str
+    time: str
+    fingerprints: dict[str, str]
+
+
+@dataclass(frozen=True)
+class State:
+    """All entries so far, summed up."""
+
+    id: str = ""
+    total: Cost = field(default_factory=Cost)
+    spent: Cost = field(default_factory=Cost)
+    pins: dict[str, Json] = field(default_factory=dict)
+    load: Load | None = None
+
+    @property
+    def left(self) -> Cost:
+        # A restore may state more spending than the budget had.
+        left = self.total - self.spent
+        return Cost(max(left.epsilon, Fraction(0)), max(left.delta, Fraction(0)))
+
+    def after(self, entry: Json) -> "State":
+        match entry["version"], entry["kind"]:
+            case 1, "create":
+                return State(entry["ledger"], cost_from(entry["total"]))
+            case 1, "raise":
+                return replace(self, total=cost_from(entry["total"]))
+            case 1, "charge" | "restore":
+                return replace(self, spent=self.spent + cost_from(entry["cost"]))
+            case 1, "pin":
+                return replace(self, pins=self.pins | entry["tables"])
+            case 1, "load":
+                number = self.load.number + 1 if self.load else 1
+                return replace(self, load=Load(number, entry["snapshot"], entry["time"], entry["tables"]))
+            case 1, "answer":
+                return self
+        raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
+
+    def dumps(self) -> str:
+        return canonical(
+            {
+                "id": self.id,
+                "total": cost_json(self.total),
+                "spent": cost_json(self.spent),
+                "pins": self.pins,
+                "load": self.load and vars(self.load),
+            }
+        )
+
+    @classmethod
+    def loads(cls, text: str) -> "State":
+        stored = json.loads(text)
+        load = Load(**stored["load"]) if stored["load"] else None
+        return cls(stored["id"], cost_from(stored["total"]), cost_from(stored["spent"]), stored["pins"], load)
+
+
+def new_entry(kind: str, facts: Json) -> Json:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"version": ENTRY_VERSION, "kind": kind, "time": now, **facts}

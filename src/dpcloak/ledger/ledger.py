@@ -1,0 +1,104 @@
+"""What can be done to a workspace's ledger."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from dpcloak.errors import BudgetExceeded, Error
+from dpcloak.ledger.entries import Json, State, cost_json, digest
+from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries
+from dpcloak.privacy.costs import Cost
+
+
+class Ledger:
+    def __init__(self, folder: Path, ledger_id: str | None) -> None:
+        """`ledger_id` is the one that `dpcloak.toml` names; None accepts whichever is there."""
+        self.store = Store(folder / "ledger.sqlite")
+        self.id = ledger_id
+        # Counts entries outside the database, so that copying an old ledger over it is noticed.
+        self.high_water = folder / "ledger.entries"
+
+    @contextmanager
+    def locked(self) -> Iterator[Transaction]:
+        with self.store.transaction() as transaction:
+            if self.id not in (None, transaction.state.id):
+                raise Damaged("is not the one that dpcloak.toml names")
+            reached = self.entries_reached()
+            if transaction.number < reached:
+                raise Damaged(f"is an old copy, with {transaction.number} entries of at least {reached}")
+            if transaction.number > reached:
+                draft = self.high_water.with_suffix(".draft")
+                draft.write_text(str(transaction.number))
+                draft.replace(self.high_water)
+            yield transaction
+
+    def entries_reached(self) -> int:
+        text = self.high_water.read_bytes() if self.high_water.exists() else b""
+        return int(text) if text.isdigit() else 0
+
+    def state(self) -> State:
+        with self.locked() as transaction:
+            return transaction.state
+
+    def charge(self, cost: Cost, request: Json, seen: State) -> str:
+        """Check and debit in one durable transaction. `seen` is the state that the request was planned in."""
+        with self.locked() as transaction:
+            state = transaction.state
+            if state.load != seen.load or state.pins != seen.pins:
+                raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
+            require_affordable(cost, state.left)
+            request_id = secrets.token_hex(8)
+            transaction.append("charge", id=request_id, cost=cost_json(cost), request=request)
+        return request_id
+
+    def keep_answer(self, request_id: str, replay_key: str, content: bytes) -> None:
+        with self.locked() as transaction:
+            transaction.append("answer", id=request_id, replay_key=replay_key, content=digest(content))
+            row = {"number": transaction.number, "replay_key": replay_key, "content": content}
+            transaction.connection.execute(answers.insert(), row)
+
+    def replay(self, replay_key: str) -> bytes | None:
+        return self._latest_answer(answers.c.replay_key == replay_key)
+
+    def answer(self, request_id: str) -> bytes:
+        if content := self._latest_answer(entries.c.request_id == request_id):
+            return content
+        with self.locked() as transaction:
+            charged = transaction.read_entries(entries.c.request_id == request_id)
+        if charged:
+            raise Error(f"Request {request_id} was charged but has not finished, so it has no answer.")
+        raise Error(f"No request has the id {request_id!r}. `dpcloak ledger` lists them.")
+
+    def _latest_answer(self, condition: sa.ColumnElement[bool]) -> bytes | None:
+        query = sa.select(answers.c.content, entries.c.body).join(
+            entries, entries.c.number == answers.c.number
+        )
+        with self.locked() as transaction:
+            latest = query.where(condition).order_by(answers.c.number.desc()).limit(1)
+            row = transaction.connection.execute(latest).first()
+        if row and json.loads(row.body)["content"] != digest(row.content):
+            raise Damaged("holds an answer that was changed")
+        return row.content if row else None
+
+    def history(self) -> list[Json]:
+        with self.locked() as transaction:
+            return transaction.read_entries()
+
+    def raise_budget(self, total: Cost) -> None:
+        with self.locked() as transaction:
+            if not total.covers(transaction.state.total):
+                raise Error(f"The budget is {transaction.state.total}. Give a new total that is no lower.")
+            if total != transaction.state.total:
+                transaction.append("raise", total=cost_json(total))
+
+
+def require_affordable(cost: Cost, left: Cost) -> None:
+    if not left.covers(cost):
+        raise BudgetExceeded(
+            f"Not enough budget: this request costs {cost}, and {left} is left. Nothing was charged. "
+            "Ask at a lower price, or have the owner run `dpcloak budget raise`."
+        )

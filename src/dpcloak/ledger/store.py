@@ -1,0 +1,127 @@
+"""The ledger's database: one writer at a time, and every commit on disk before it returns."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from dpcloak.errors import Error
+from dpcloak.ledger.entries import Json, State, canonical, digest, new_entry
+
+LEDGER_FORMAT = 1
+_WAIT_SECONDS = 120
+
+_schema = sa.MetaData()
+entries = sa.Table(
+    "entries",
+    _schema,
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False),
+    sa.Column("request_id", sa.Text, index=True),
+)
+# One row, so that a request costs the same however long the ledger is. The last entry holds its digest.
+summary = sa.Table(
+    "summary",
+    _schema,
+    sa.Column("format", sa.Integer, nullable=False),
+    sa.Column("head", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+)
+answers = sa.Table(
+    "answers",
+    _schema,
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("replay_key", sa.Text, nullable=False, index=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+
+class Damaged(Error):
+    def __init__(self, what: str) -> None:
+        self.what = what
+        super().__init__(
+            f"The ledger {what}, so nothing can be released: what was spent is unknown. "
+            "Run `dpcloak ledger restore BACKUP --spent-epsilon E`, stating what was spent since the backup, "
+            "or, with no backup, `dpcloak ledger restore --spent-epsilon E`, stating all that was ever spent."
+        )
+
+
+class Transaction:
+    """The ledger, locked, with its head checked against its summary."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.number, self.head, self.state = 0, "", State()
+
+    def read_head(self) -> None:
+        stored = self.connection.execute(sa.select(summary)).one_or_none()
+        if stored and stored.format != LEDGER_FORMAT:
+            raise Error(f"The ledger has format {stored.format}. Upgrade dpcloak to use it.")
+        last = self.connection.execute(sa.select(entries).order_by(entries.c.number.desc()).limit(1)).first()
+        if not stored or not last or not stored.head == last.hash == digest(last.body):
+            raise Damaged("has lost or changed its last entry")
+        if json.loads(last.body)["state"] != digest(stored.state):
+            raise Damaged("has totals that disagree with its entries")
+        self.number, self.head, self.state = last.number, last.hash, State.loads(stored.state)
+
+    def append(self, kind: str, **facts: object) -> None:
+        entry = new_entry(kind, facts)
+        self.state = self.state.after(entry)
+        self.number += 1
+        state = self.state.dumps()
+        body = canonical(entry | {"number": self.number, "previous": self.head, "state": digest(state)})
+        self.head = digest(body)
+        row = {"number": self.number, "body": body, "hash": self.head, "request_id": facts.get("id")}
+        self.connection.execute(entries.insert(), row)
+        self.connection.execute(summary.update(), {"head": self.head, "state": state})
+
+    def read_entries(self, *conditions: sa.ColumnElement[bool]) -> list[Json]:
+        rows = self.connection.execute(sa.select(entries).where(*conditions).order_by(entries.c.number))
+        return [checked_body(row.number, row.body, row.hash) for row in rows]
+
+
+def checked_body(number: int, body: str, recorded_hash: str) -> Json:
+    if digest(body) != recorded_hash:
+        raise Damaged(f"has a changed entry, number {number}")
+    entry: Json = json.loads(body)
+    return entry
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._engine = sa.create_engine("sqlite://", creator=self.connect, poolclass=sa.NullPool)
+
+    def connect(self) -> sqlite3.Connection:
+        # mode=rw: a missing ledger must never be replaced by an empty one.
+        uri = f"{self.path.resolve().as_uri()}?mode=rw"
+        connection = sqlite3.connect(uri, uri=True, timeout=_WAIT_SECONDS, isolation_level=None)
+        connection.execute("PRAGMA synchronous = EXTRA")
+        return connection
+
+    @contextmanager
+    def transaction(self, *, creating: bool = False) -> Iterator[Transaction]:
+        if not self.path.is_file():
+            raise Damaged("is missing")
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                transaction = Transaction(connection)
+                if creating:
+                    _schema.create_all(connection)
+                    connection.execute(summary.insert(), {"format": LEDGER_FORMAT, "head": "", "state": ""})
+                else:
+                    transaction.read_head()
+                yield transaction
+        except sa.exc.DBAPIError as failure:
+            code = getattr(failure.orig, "sqlite_errorname", "SQLITE_CORRUPT")
+            if code.startswith(("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_CONSTRAINT")):
+                raise Damaged("is damaged") from None
+            raise Error(
+                f"The ledger cannot be used just now: {failure.orig}. Check the disk's space and the "
+                "permissions of .dpcloak/, then try again."
+            ) from None

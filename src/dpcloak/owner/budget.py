@@ -1,0 +1,125 @@
+"""Reporting and changing what the ledger promises."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from dpcloak.catalog.file import read_text
+from dpcloak.errors import Error, invalid_values_refused
+from dpcloak.ledger import upkeep
+from dpcloak.ledger.entries import Json, State, cost_from
+from dpcloak.owner.folder import Folder
+from dpcloak.privacy.costs import (
+    WEAK_DELTA,
+    WEAK_EPSILON,
+    Cost,
+    Number,
+    checked_delta,
+    checked_epsilon,
+    exact,
+)
+
+
+def report(state: State) -> dict[str, Any]:
+    costs = {"total": state.total, "spent": state.spent, "left": state.left}
+    return {
+        "epsilon": {name: float(cost.epsilon) for name, cost in costs.items()},
+        "delta": {name: float(cost.delta) for name, cost in costs.items()},
+        "allowances": [],
+        "tables": [],
+        "warnings": weaknesses(state.total),
+    }
+
+
+def weaknesses(total: Cost) -> list[str]:
+    found = []
+    if total.epsilon > WEAK_EPSILON:
+        found.append(
+            f"A total ε of {float(total.epsilon):g} is above 10 and gives people little protection: once it is "
+            "spent, the answers together may reveal almost anything about one person."
+        )
+    if total.delta > WEAK_DELTA:
+        found.append(
+            f"A total δ of {float(total.delta):g} is high. Keep it far below 1 / (number of people)."
+        )
+    return found
+
+
+def history(entries: list[Json]) -> list[dict[str, Any]]:
+    """The entries as people read them: a charge and its answer are one line."""
+    answered = {entry["id"] for entry in entries if entry["kind"] == "answer"}
+    lines = []
+    for entry in (entry for entry in entries if entry["kind"] != "answer"):
+        cost = cost_from(entry["cost"]) if "cost" in entry else Cost()
+        line = {key: entry.get(key) for key in ("number", "time", "kind", "id")}
+        line |= {"epsilon": float(cost.epsilon), "delta": float(cost.delta), "detail": _detail(entry)}
+        lines.append(line | {"answered": entry["id"] in answered if entry["kind"] == "charge" else None})
+    return lines
+
+
+def _detail(entry: Json) -> str:
+    match entry["kind"]:
+        case "create" | "raise":
+            return f"budget {cost_from(entry['total'])}"
+        case "charge":
+            return str(entry["request"]["sql"])
+        case "restore":
+            return "spending stated by the owner, " + (
+                "since a backup" if entry["from_backup"] else "with no backup"
+            )
+        case "pin":
+            return "; ".join(f"{name}: {_protected(pin)}" for name, pin in entry["tables"].items())
+    return ", ".join(entry["tables"])
+
+
+def _protected(pin: Json) -> str:
+    return (
+        "public"
+        if pin["public"]
+        else f"person is {pin['person']}"
+        if pin["person"]
+        else "each row is a person"
+    )
+
+
+def raise_budget(folder: Folder, epsilon: Number | None, delta: Number | None) -> None:
+    import tomlkit
+
+    from dpcloak.owner.init import toml_number
+
+    catalog = folder.catalog()
+    ledger = folder.ledger(catalog)
+    with invalid_values_refused():
+        stated = {
+            "epsilon": catalog.budget.epsilon
+            if epsilon is None
+            else checked_epsilon(epsilon, "The total epsilon"),
+            "delta": catalog.budget.delta if delta is None else checked_delta(delta, "The total delta"),
+        }
+    written = {key: toml_number(value) for key, value in stated.items()}
+    total = Cost(*(exact(value, key) for key, value in written.items()))
+    if total == ledger.state().total == catalog.budget.cost:
+        raise Error(
+            f"The budget is {total} already. Give the new total with --total-epsilon or --total-delta."
+        )
+    document = tomlkit.parse(read_text(folder.path))
+    document["budget"].update(written)  # type: ignore[union-attr]
+    ledger.raise_budget(total)
+    folder.write_catalog(tomlkit.dumps(document))
+
+
+def restore(folder: Folder, backup: Path | None, epsilon: Number, delta: Number | None) -> None:
+    catalog = folder.catalog()
+    total = catalog.budget.cost
+    with invalid_values_refused():
+        spent = (
+            Fraction(0)
+            if exact(epsilon, "The spent epsilon") == 0
+            else checked_epsilon(epsilon, "The spent epsilon")
+        )
+        spent_delta = (
+            total.delta * spent / total.epsilon if delta is None else checked_delta(delta, "The spent delta")
+        )
+    ledger = folder.ledger(catalog)
+    folder.make_private()
+    upkeep.restore(ledger, backup, total, Cost(spent, spent_delta))

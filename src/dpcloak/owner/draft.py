@@ -1,0 +1,109 @@
+"""Writing into `dpcloak.toml` what it leaves unsaid about a table's file. Never a range or a category."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import InlineTable, Table
+
+from dpcloak.catalog.file import validated
+from dpcloak.catalog.model import Column, TextFormat, Type, find_name
+from dpcloak.engines.connection import Connection
+from dpcloak.engines.files.detection import Detection
+from dpcloak.engines.files.layout import detect_layout, detect_sheet
+from dpcloak.engines.files.reading import kind_of, open_raw, reading, source_files
+
+PREAMBLE = """\
+# Everything in this file is treated as PUBLIC. `init` read the column names, types and formats from the
+# data: check that they give nothing away. Only the columns listed here can be queried.
+#
+# Answers get more accurate, and show even small groups, where you add what is known without the data:
+#   region = { type = "text", values = ["north", "south"] }
+#   age = { type = "int", min = 0, max = 110 }
+#   day = { type = "date", min = 2025-01-01, max = 2025-12-31 }
+
+"""
+
+
+def inline(settings: Mapping[str, Any]) -> InlineTable:
+    table = tomlkit.inline_table()
+    table.update({key: value for key, value in settings.items() if value is not None})
+    return table
+
+
+def complete_table(
+    connection: Connection,
+    folder: Path,
+    name: str,
+    table: Table,
+    extra: Mapping[str, Mapping[str, Any]],
+    scratch: Path,
+) -> list[str]:
+    """Fill in the table's missing settings, adding `extra` to drafted columns. Returns notes for the owner."""
+    stated = table.unwrap()
+    given = validated(TextFormat, stated.get("csv", {}), "tables", name, "csv")
+    listed = stated.get("columns", {})
+    declared = {c: validated(Column, facts, "tables", name, "columns", c).type for c, facts in listed.items()}
+    path, person = source_files(folder, str(stated["source"]))[0], stated.get("person")
+    if kind_of(path) == "sheet" and "sheet" not in table:
+        table["sheet"] = detect_sheet(path)
+    sheet = str(table["sheet"]) if "sheet" in table else None
+    layout = detect_layout(connection, path, given, sheet, person or next(iter(declared), None), scratch)
+    raw = open_raw(connection, path, layout, sheet, scratch)
+    with reading(path.name):
+        detection = Detection(connection, raw, layout, declared, person)
+
+    notes = []
+    if added := {
+        k: v for k, v in detection.layout.model_dump(exclude_none=True).items() if getattr(given, k) is None
+    }:
+        if "csv" in table:
+            table["csv"].update(added)  # type: ignore[union-attr]
+        else:
+            table["csv"] = inline(added)
+    if given.encoding is None and layout.encoding == "cp1252":
+        notes.append(
+            f"{path.name} is not Unicode, and is read as Western European. If it is not, set `csv.encoding`."
+        )
+    if declared:
+        for column, facts in table["columns"].items():  # type: ignore[union-attr]
+            layout_here = detection.columns[raw.column(column).header].date_format
+            if layout_here and "date_format" not in facts:
+                facts["date_format"] = layout_here
+        return notes
+    extra = {raw.column(column).header: facts for column, facts in extra.items()}
+    return notes + _draft_columns(table, detection, extra)
+
+
+def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    columns, notes = tomlkit.table(), []
+    for header, found in detection.columns.items():
+        facts = inline(
+            {"type": str(found.type or Type.TEXT), "date_format": found.date_format, **extra.get(header, {})}
+        )
+        if header not in extra and (reason := detection.left_out_as(header)):
+            columns.add(
+                tomlkit.comment(f"{tomlkit.key(header).as_string()} = {facts.as_string()}  # {reason}")
+            )
+            notes.append(f"Column {header} is commented out in dpcloak.toml as {reason}.")
+        else:
+            columns[header] = facts
+    table["columns"] = columns
+    return notes
+
+
+def unify_person_types(tables: Mapping[str, Any], drafted: list[str]) -> list[str]:
+    """One file's identifiers may all be digits while another's are not. Drafts then take the others' type."""
+    facts = {
+        name: table["columns"][column]
+        for name, table in tables.items()
+        if "person" in table and (column := find_name(str(table["person"]), table.get("columns", {})))
+    }
+    if len({str(column["type"]) for column in facts.values()}) < 2:
+        return []
+    for name in facts.keys() & drafted:
+        facts[name]["type"] = str(Type.TEXT)
+    return [
+        "The person is text in some files and a number in others. If 007 and 7 are one person, make it int in all."
+    ]

@@ -1,0 +1,83 @@
+"""A workspace's files, and the checks that they agree with each other."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from dpcloak.catalog.file import CATALOG_FILE, parse_catalog, read_text
+from dpcloak.catalog.model import Catalog, name_key
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import Error
+from dpcloak.ledger.entries import Load, State
+from dpcloak.ledger.ledger import Ledger
+
+_parse = lru_cache(maxsize=8)(parse_catalog)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def private(self) -> Path:
+        return self.path / ".dpcloak"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.private / "snapshots"
+
+    def make_private(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        self.private.chmod(0o700)
+        (self.private / ".gitignore").write_text("*\n")
+        self.snapshots.mkdir(exist_ok=True)
+
+    def catalog(self) -> Catalog:
+        return _parse(read_text(self.path))
+
+    def write_catalog(self, text: str) -> None:
+        draft = self.path / f".{CATALOG_FILE}.{secrets.token_hex(4)}"
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / CATALOG_FILE)
+
+    def ledger(self, catalog: Catalog) -> Ledger:
+        if catalog.ledger is None:
+            raise Error(f"{CATALOG_FILE} names no ledger yet. Run `dpcloak init` in {self.path}.")
+        return Ledger(self.private, catalog.ledger.id)
+
+    def snapshot(self, catalog: Catalog, state: State) -> tuple[Load, Snapshot]:
+        """The loaded data, if it is what the catalog describes."""
+        load = state.load
+        for name in catalog.tables:
+            if load is None or load.fingerprints.get(name_key(name)) != catalog.load_fingerprint(name):
+                raise Error(
+                    f"Table {name} is not loaded as {CATALOG_FILE} now describes it. Run `dpcloak load`."
+                )
+        assert load is not None
+        return load, Snapshot(self.snapshots / load.snapshot, catalog)
+
+
+def require_agreement(catalog: Catalog, state: State) -> None:
+    """Editing the file must never change what the ledger promises."""
+    if catalog.budget.cost != state.total:
+        advice = "Put the ledger's figures back in the file"
+        if catalog.budget.cost.covers(state.total):
+            advice = "To record the higher budget, run `dpcloak budget raise`"
+        raise Error(
+            f"{CATALOG_FILE} gives the budget as {catalog.budget.cost}, but the ledger has {state.total}. {advice}."
+        )
+    for name, table in catalog.tables.items():
+        pinned = state.pins.get(name_key(name), table.protection)
+        if changed := [
+            f"{key} was {pinned[key]!r}" for key, now in table.protection.items() if now != pinned[key]
+        ]:
+            raise Error(
+                f"{CATALOG_FILE} changes who is protected in table {name} ({', '.join(changed)}). Undo the edit or, "
+                "if it is meant, record it with `dpcloak ledger amend`."
+            )

@@ -1,0 +1,151 @@
+"""`init`: complete `dpcloak.toml`, create the ledger, and load. If any step fails, nothing is written."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Table
+
+from dpcloak.catalog.file import CATALOG_FILE, parse_catalog, parse_toml, read_text, validated
+from dpcloak.catalog.model import CATALOG_FORMAT, Engine, LedgerLink, find_name
+from dpcloak.engines.files.loading import TableReport
+from dpcloak.errors import Error, invalid_values_refused
+from dpcloak.ledger import upkeep
+from dpcloak.ledger.ledger import Ledger
+from dpcloak.owner import draft
+from dpcloak.owner.folder import Folder, require_agreement
+from dpcloak.owner.load import Progress, build_snapshot, commit_snapshot, workbench
+from dpcloak.privacy.costs import Number, checked_delta, checked_epsilon
+
+DEFAULT_DELTA = 1e-6
+
+
+@dataclass(frozen=True)
+class NewTable:
+    name: str
+    source: Path
+    settings: Mapping[str, Any]
+    """As in dpcloak.toml: `person`, `one_row_per_person`, `public`, `csv`, `sheet`."""
+    columns: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    """For the owner only: exact facts about the raw data, outside the guarantee."""
+
+    tables: list[TableReport]
+    notes: list[str] = field(default_factory=list)
+
+
+def table_name(source: Path) -> str:
+    """A name that SQL needs no quotes for: `Visits 2025.csv.gz` gives visits_2025."""
+    stem = Path(source.name.lower().removesuffix(".gz")).stem
+    name = re.sub(r"\W+", "_", stem).strip("_") or re.sub(r"\W+", "_", source.parent.name.lower()) or "data"
+    return f"t_{name}" if name[0].isdigit() else name
+
+
+def init(
+    folder: Folder, tables: list[NewTable], epsilon: Number | None, delta: Number | None, progress: Progress
+) -> LoadReport:
+    document = _document(folder, bool(tables), epsilon, delta)
+    stated = document.unwrap()
+    link = validated(LedgerLink, stated["ledger"], "ledger") if "ledger" in stated else None
+    ledger = Ledger(folder.private, link.id if link else None)
+    state = ledger.state() if link or ledger.store.path.exists() or ledger.entries_reached() else None
+    for table in tables:
+        _add_table(folder, document, table)
+
+    with workbench(folder, validated(Engine, stated.get("engine", {}), "engine")) as (connection, scratch):
+        notes, drafted = [], []
+        for name, section in _sections(document).items():
+            progress(f"Reading {section['source']}")
+            drafted += [] if section.get("columns") else [name]
+            extra = next((table.columns for table in tables if table.name == name), {})
+            notes += draft.complete_table(connection, folder.path, name, section, extra, scratch)
+        notes += draft.unify_person_types(_sections(document), drafted)
+        catalog = parse_catalog(tomlkit.dumps(document))
+        if state:
+            require_agreement(catalog, state)
+        snapshot, reports = build_snapshot(folder, catalog, connection, scratch, progress)
+        if not link:
+            # Looked at again under the lock: an `init` that ran meanwhile may have made the ledger.
+            ledger_id = (
+                ledger.state().id
+                if ledger.store.path.exists()
+                else upkeep.create(ledger, catalog.budget.cost)
+            )
+            document["ledger"] = {"id": ledger_id}
+        folder.write_catalog(tomlkit.dumps(document))
+        commit_snapshot(folder, ledger, snapshot)
+    return LoadReport(reports, notes)
+
+
+def _document(
+    folder: Folder, has_files: bool, epsilon: Number | None, delta: Number | None
+) -> tomlkit.TOMLDocument:
+    is_new = has_files and not (folder.path / CATALOG_FILE).exists()
+    text = f"{draft.PREAMBLE}format = {CATALOG_FORMAT}\n" if is_new else read_text(folder.path)
+    stated = parse_toml(text).get("budget")
+    document = tomlkit.parse(text)
+    with invalid_values_refused():
+        asked = {
+            "epsilon": None if epsilon is None else checked_epsilon(epsilon, "The total epsilon"),
+            "delta": None if delta is None else checked_delta(delta, "The total delta"),
+        }
+    if stated is None:
+        if asked["epsilon"] is None:
+            raise Error(
+                "Set the budget for all answers together with --total-epsilon. Between 1 and 10 is usual."
+            )
+        document["budget"] = {
+            "epsilon": toml_number(asked["epsilon"]),
+            "delta": DEFAULT_DELTA if asked["delta"] is None else toml_number(asked["delta"]),
+        }
+    elif any(value is not None and toml_number(value) != stated.get(key, 0) for key, value in asked.items()):
+        raise Error(f"{CATALOG_FILE} has another budget already. To raise it, run `dpcloak budget raise`.")
+    return document
+
+
+def toml_number(number: Fraction) -> int | float:
+    return int(number) if number.denominator == 1 else float(number)
+
+
+def _sections(document: tomlkit.TOMLDocument) -> dict[str, Table]:
+    sections = document.get("tables")
+    if not isinstance(sections, Mapping) or not all(
+        isinstance(s, Mapping) and "source" in s for s in sections.values()
+    ):
+        raise Error(
+            f'{CATALOG_FILE} needs a [tables.NAME] section for each table, each with source = "FILE".'
+        )
+    return dict(sections.items())
+
+
+def _add_table(folder: Folder, document: tomlkit.TOMLDocument, table: NewTable) -> None:
+    source = Path(os.path.relpath(table.source.resolve(), folder.path.resolve())).as_posix()
+    settings = {key: value for key, value in table.settings.items() if value}
+    if not settings.keys() & {"person", "one_row_per_person", "public"}:
+        raise Error(
+            f"Say who is protected in {table.source.name}: --person COLUMN names the column that identifies a "
+            "person, and --one-row-per-person says that no one has two rows."
+        )
+    sections = document.setdefault("tables", tomlkit.table(is_super_table=True))
+    if existing := find_name(table.name, sections):
+        section = sections[existing].unwrap()
+        stated = {"source": source} | {key: value for key, value in settings.items() if key != "csv"}
+        same_layout = settings.get("csv", {}).items() <= section.get("csv", {}).items()
+        if not (stated.items() <= section.items() and same_layout):
+            raise Error(
+                f"There is a table {existing} already, with other settings. To change it, edit {CATALOG_FILE} "
+                "and run `dpcloak load`; to add another, rename its file."
+            )
+        return
+    section = tomlkit.table()
+    section["source"] = source
+    section.update({key: draft.inline(value) if key == "csv" else value for key, value in settings.items()})
+    sections[table.name] = section

@@ -1,0 +1,94 @@
+"""`load`: build a new snapshot beside the old one, and switch with one ledger entry."""
+
+import os
+import secrets
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import duckdb
+
+from dpcloak.catalog.model import Catalog, Engine, name_key
+from dpcloak.engines.connection import Connection, connect, quoted
+from dpcloak.engines.files.loading import TableReport, load_table
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import Error
+from dpcloak.ledger.ledger import Ledger
+from dpcloak.owner.folder import Folder, require_agreement
+
+Progress = Callable[[str], None]
+
+
+@contextmanager
+def workbench(folder: Folder, engine: Engine) -> Iterator[tuple[Connection, Path]]:
+    """A connection and a scratch folder for raw data, held by one `init` or `load` at a time."""
+    folder.make_private()
+    # SQLite's lock works on every system, and dies with its process.
+    with closing(sqlite3.connect(folder.private / "load.lock", timeout=0)) as lock:
+        try:
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            raise Error(
+                "Another `init` or `load` is running in this workspace. Wait for it to finish."
+            ) from None
+        with (
+            tempfile.TemporaryDirectory(dir=folder.snapshots, ignore_cleanup_errors=True) as scratch,
+            connect(engine, Path(scratch) / "spill") as connection,
+        ):
+            try:
+                connection.execute(f"SET TimeZone = {quoted(engine.timezone)}")
+            except duckdb.Error:
+                raise Error(
+                    f"Unknown [engine] timezone {engine.timezone!r}. Use a name such as Europe/Paris."
+                ) from None
+            yield connection, Path(scratch)
+
+
+def build_snapshot(
+    folder: Folder, catalog: Catalog, connection: Connection, scratch: Path, progress: Progress
+) -> tuple[Snapshot, list[TableReport]]:
+    """The snapshot lies in `scratch`, and vanishes with it unless `commit_snapshot` follows."""
+    snapshot = Snapshot(scratch / secrets.token_hex(8), catalog)
+    snapshot.folder.mkdir()
+    reports = []
+    for number, name in enumerate(catalog.tables, start=1):
+        progress(f"Loading {name} ({number} of {len(catalog.tables)})")
+        reports.append(load_table(connection, folder.path, snapshot, name, scratch))
+    snapshot.write_manifest()
+    for path in snapshot.folder.iterdir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+    return snapshot, reports
+
+
+def commit_snapshot(folder: Folder, ledger: Ledger, snapshot: Snapshot) -> None:
+    catalog = snapshot.catalog
+    kept = snapshot.folder.rename(folder.snapshots / snapshot.folder.name)
+    with ledger.locked() as transaction:
+        require_agreement(catalog, transaction.state)
+        if pins := changed_pins(catalog, transaction.state.pins):
+            transaction.append("pin", tables=pins)
+        fingerprints = {name_key(name): catalog.load_fingerprint(name) for name in catalog.tables}
+        transaction.append("load", snapshot=kept.name, tables=fingerprints)
+    # Old copies go at once: they may hold people who have since asked to be erased.
+    for other in folder.snapshots.iterdir():
+        if other not in (kept, snapshot.folder.parent):
+            shutil.rmtree(other, ignore_errors=True)
+
+
+def changed_pins(catalog: Catalog, pins: dict[str, dict[str, object]]) -> dict[str, dict[str, object]]:
+    now = {name_key(name): table.protection for name, table in catalog.tables.items()}
+    return {name: protection for name, protection in now.items() if pins.get(name) != protection}
+
+
+def load(folder: Folder, progress: Progress) -> list[TableReport]:
+    catalog = folder.catalog()
+    ledger = folder.ledger(catalog)
+    require_agreement(catalog, ledger.state())
+    with workbench(folder, catalog.engine) as (connection, scratch):
+        snapshot, reports = build_snapshot(folder, catalog, connection, scratch, progress)
+        commit_snapshot(folder, ledger, snapshot)
+    return reports

@@ -1,0 +1,159 @@
+"""What is computed for each person and group (a cell), and how one person's cells are bounded."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+import pyarrow as pa
+
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.relation import Relation
+
+MAX_GROUPS = 1_000_000
+MAX_VALUE = 2.0**62
+"""Numbers are clamped to this size before they are added."""
+STEPS_PER_OCTAVE = 8
+"""The resolution of the histograms from which caps, scales and centres are chosen."""
+
+_GRID_BITS = 30
+_FLOAT_SLACK = 1 + Fraction(1, 2**40)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The number of rows that meet a condition; with `once`, at most one."""
+
+    condition: Expr
+    once: bool = False
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of a value clamped to a range. Rows are rounded to integers first, so their order is moot."""
+
+    value: Expr
+    low: float = -MAX_VALUE
+    high: float = MAX_VALUE
+
+    @property
+    def reach(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
+    @property
+    def ranged(self) -> bool:
+        return self.reach < MAX_VALUE
+
+
+CellColumn = Tally | Total
+
+
+@dataclass(frozen=True)
+class KeyBlock:
+    """Group keys whose combinations are public. Rows that match none of them form one more group."""
+
+    keys: tuple[Expr, ...]
+    values: pa.Table
+
+    @property
+    def size(self) -> int:
+        return int(self.values.num_rows) + 1
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    """Groups are numbered by selected open key, then by each block in turn, the last block fastest."""
+
+    rows: Relation
+    blocks: tuple[KeyBlock, ...]
+    open_keys: tuple[Expr, ...]
+    columns: tuple[CellColumn, ...]
+
+    @property
+    def declared_groups(self) -> int:
+        return math.prod(block.size for block in self.blocks)
+
+
+@dataclass(frozen=True)
+class Part:
+    """`column - times * minus` in each cell."""
+
+    column: CellColumn
+    minus: Tally | None = None
+    times: float = 1.0
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The size of one person's vector: all its parts, in all groups.
+
+    Entries are rounded up to a multiple of `resolution`, a power of two, and added as integers. So the
+    result is never below the true norm, and does not depend on the order of the rows.
+    """
+
+    parts: tuple[Part, ...]
+    order: Literal[1, 2]
+    resolution: float = 1.0
+
+    @property
+    def entry_limit(self) -> float:
+        """Entries are clamped to this, which keeps the integers within their types."""
+        return self.resolution * (2.0**62 if self.order == 1 else 2.0**46)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A person's vector, scaled down to norm `cap` if it is larger, in whole steps rounded toward zero.
+
+    The engine multiplies each entry by at most cap / (step * norm). The float operations in that factor
+    err by less than 2**-40 in all, and rounding toward zero only shrinks entries, so the integer vector has
+    norm at most (1 + 2**-40) cap / step, whatever the data.
+    """
+
+    norm: Norm
+    cap: float
+    weighted_by: "Bound | None" = None
+    """Scale each person at least as much as that bound does, so that a sum stays in step with its count."""
+    whole_numbers: bool = False
+    """Nobody is expected to exceed the cap, so a count needs no finer grid. Affects accuracy only."""
+
+    @property
+    def step(self) -> float:
+        return 1.0 if self.whole_numbers else power_of_two_below(self.cap) / 2**_GRID_BITS
+
+    @property
+    def sensitivity(self) -> int:
+        """In steps: the L1 sensitivity for order 1, the squared L2 sensitivity for order 2."""
+        return math.floor((Fraction(self.cap) / Fraction(self.step) * _FLOAT_SLACK) ** self.norm.order)
+
+
+@dataclass(frozen=True)
+class WeightedNorm:
+    """A person's norm after the scaling that another bound applies."""
+
+    norm: Norm
+    weighted_by: Bound
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The size of a person's largest cell."""
+
+    part: Part
+
+
+@dataclass(frozen=True)
+class Typical:
+    """Halfway between a person's lowest and highest mean in a cell, less `origin`."""
+
+    total: Total
+    tally: Tally
+    origin: float
+
+
+Statistic = Norm | WeightedNorm | Peak | Typical
+"""One number for each person, from their own cells."""
+
+
+def power_of_two_below(number: float) -> float:
+    return math.ldexp(0.5, math.frexp(number)[1])

@@ -1,0 +1,1 @@
+"""Costs, exact samplers and mechanisms. Nothing here imports the rest of dpcloak."""

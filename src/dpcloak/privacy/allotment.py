@@ -1,0 +1,58 @@
+"""What one request may spend, and mechanisms calibrated to a share of it."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from dpcloak.privacy.costs import Cost, rho_within, rounded_down
+from dpcloak.privacy.noise import Gaussian, Laplace, Noise
+from dpcloak.privacy.selection import Exponential, KeySelection
+
+
+@dataclass(frozen=True)
+class Allotment:
+    """`total` is an ε or, if `concentrated`, a ρ. `key_delta` is set aside for selecting keys.
+
+    Steps may be chosen adaptively as long as their costs stay within the total, which is fixed beforehand:
+    both sums are valid privacy filters (Rogers and others 2016; Whitehouse and others 2023, Fully Adaptive
+    Composition in Differential Privacy).
+    """
+
+    concentrated: bool
+    total: Fraction
+    key_delta: Fraction = Fraction(0)
+
+    @classmethod
+    def within(cls, cost: Cost, *, concentrated: bool, selects_keys: bool) -> "Allotment":
+        if not concentrated:
+            return cls(False, cost.epsilon, cost.delta if selects_keys else Fraction(0))
+        key_delta = cost.delta / 2 if selects_keys else Fraction(0)
+        return cls(True, rho_within(Cost(cost.epsilon, cost.delta - key_delta)), key_delta)
+
+    @property
+    def norm_order(self) -> Literal[1, 2]:
+        return 2 if self.concentrated else 1
+
+    def noise(self, share: Fraction, sensitivity: int = 1) -> Noise:
+        """`sensitivity` is in L1 norm or, if concentrated, in squared L2 norm."""
+        family = Gaussian if self.concentrated else Laplace
+        return family.calibrated(sensitivity, share * self.total)
+
+    def deviation(self, share: Fraction) -> float:
+        """The noise's standard deviation for each unit of sensitivity, on a fine grid."""
+        return self.noise(share).spread * (1 if self.concentrated else math.sqrt(2))
+
+    def choice_epsilon(self, share: Fraction) -> Fraction:
+        amount = share * self.total
+        return rounded_down(math.sqrt(8 * amount)) if self.concentrated else amount
+
+    def choice(self, share: Fraction, *, monotone: bool) -> Exponential:
+        return Exponential(self.choice_epsilon(share), monotone=monotone)
+
+    def share_for_choice(self, epsilon: float) -> float:
+        return (epsilon**2 / 8 if self.concentrated else epsilon) / float(self.total)
+
+    def key_selection(self, share: Fraction, max_keys: int) -> KeySelection:
+        family = KeySelection.gaussian if self.concentrated else KeySelection.laplace
+        return family(max_keys, share * self.total, self.key_delta)

@@ -1,0 +1,1 @@
+"""SQL text to a checked plan, and noisy measurements to an answer."""

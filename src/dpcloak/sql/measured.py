@@ -1,0 +1,22 @@
+"""What measuring hands to estimating: noisy numbers only."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from dpcloak.plan.cells import Tally, Total
+from dpcloak.plan.noisy import Noisy
+
+
+@dataclass
+class Measured:
+    open_keys: pa.Table | None = None
+    key_threshold: float = 0.0
+    counts: dict[Tally, Noisy] = field(default_factory=dict)
+    rest: tuple[Tally, Noisy] | None = None
+    """The rows outside one of the counts."""
+    sums: dict[Total, Noisy] = field(default_factory=dict)
+    centres: dict[Total, tuple[float, Tally]] = field(default_factory=dict)
+    """Where there is one, the sum is of distances from that centre, over the rows of that tally."""
+    clipped_share: dict[str, float] = field(default_factory=dict)
+    """For each measure with a chosen cap, a guess at how much of it the cap removed."""

@@ -1,0 +1,154 @@
+"""SQL text to a syntax tree, and refusals that point at a place in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokens import Token, TokenType
+
+from dpcloak.errors import Error
+
+MAX_LENGTH = 50_000
+MAX_NESTING = 24
+MAX_DEPTH = 100
+
+Node = exp.Expr
+_DIALECT = DuckDB()
+_OWN_SYNTAX = {"CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION", "IF", "CASE", "EXISTS"}
+_NAME_TOKENS = {
+    TokenType.VAR,
+    TokenType.LEFT,
+    TokenType.RIGHT,
+    TokenType.DATE,
+    TokenType.REPLACE,
+    TokenType.FIRST,
+    TokenType.TRUNCATE,
+}
+_OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE}
+_CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END}
+_TOO_DEEP = (
+    f"The query is nested too deeply: the limits are {MAX_NESTING} brackets or CASEs and {MAX_DEPTH} operators "
+    "inside each other. Simplify it."
+)
+
+
+class Refusal(Exception):
+    """Something in the query cannot be accepted. `placed` turns this into an `Error` with its place."""
+
+    def __init__(self, node: Node, message: str) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+@contextmanager
+def placed(sql: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        node: Node | None = refusal.node
+        while node and not (starts := [n.meta["start"] for n in node.walk() if "start" in n.meta]):
+            node = node.parent
+        raise Error(str(refusal) + (_pointer(sql, min(starts)) if node else "")) from None
+    except RecursionError:
+        raise Error(_TOO_DEEP) from None
+
+
+def _pointer(sql: str, offset: int) -> str:
+    line_start = sql.rfind("\n", 0, offset) + 1
+    column = offset - line_start
+    skipped = max(0, column - 50)
+    excerpt = sql[line_start:].split("\n", 1)[0][skipped : skipped + 76].replace("\t", " ").rstrip()
+    line = sql.count("\n", 0, offset) + 1
+    return f"\nAt line {line}, column {column + 1}:\n  {excerpt}\n  {' ' * (column - skipped)}^"
+
+
+def parse(sql: str) -> Node:
+    if len(sql) > MAX_LENGTH:
+        raise Error(f"The query has {len(sql):,} characters; the limit is {MAX_LENGTH:,}. Shorten it.")
+    if "\0" in sql or any("\ud800" <= char <= "\udfff" for char in sql):
+        raise Error("The query holds bytes that are not text. Type it again, or save it as UTF-8.")
+    statements = _statements(_tokens(sql), sql)
+    if len(statements) != 1:
+        raise Error("Give one SELECT statement at a time.")
+    tree = statements[0]
+    for call in tree.find_all(exp.Anonymous):
+        call.set("this", call.name.strip().lower())
+    _check_depth(tree)
+    return tree
+
+
+def _tokens(sql: str) -> list[Token]:
+    try:
+        tokens = _DIALECT.tokenize(sql)
+    except TokenError:
+        raise Error("The query has a quote or a comment that is never closed. Close it.") from None
+    starts = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
+    if not tokens or tokens[0].token_type not in starts:
+        raise Error("Only SELECT queries are allowed, such as: SELECT COUNT(*) FROM your_table")
+    nesting = 0
+    for before, token, after in zip([tokens[0], *tokens], tokens, [*tokens[1:], tokens[-1]], strict=False):
+        nesting = max(0, nesting + (token.token_type in _OPENERS) - (token.token_type in _CLOSERS))
+        if nesting > MAX_NESTING:
+            raise Error(_TOO_DEEP)
+        if token.token_type is TokenType.VAR and set(token.text) & set("‘’“”"):
+            raise Error(
+                "The query has curly quotes. Use 'text' and \"column name\"." + _pointer(sql, token.start)
+            )
+        if after.token_type is TokenType.L_PAREN and before.token_type is not TokenType.ALIAS:
+            _keep_as_written(token)
+    return tokens
+
+
+def _keep_as_written(name: Token) -> None:
+    """Hide a function's name from sqlglot, which would rearrange the arguments of those that it knows."""
+    parser, upper = _DIALECT.parser_class, name.text.upper()
+    known = upper in parser.FUNCTIONS or upper in parser.FUNCTION_PARSERS
+    if known and upper not in _OWN_SYNTAX and name.token_type in _NAME_TOKENS:
+        name.text, name.token_type = f" {name.text}", TokenType.VAR
+
+
+def _statements(tokens: list[Token], sql: str) -> list[Node]:
+    try:
+        parsed = _DIALECT.parser().parse(tokens, sql)
+    except ParseError as failure:
+        first = failure.errors[0] if failure.errors else {}
+        found, line, column = first.get("highlight") or "", first.get("line") or 1, first.get("col") or 1
+        offset = sum(map(len, sql.splitlines(keepends=True)[: line - 1])) + max(0, column - len(found))
+        raise Error(
+            f"The query is not valid SQL at or just after {found[:40]!r}. Check the commas, brackets and "
+            "keywords there." + _pointer(sql, min(offset, len(sql) - 1))
+        ) from None
+    return [statement for statement in parsed if statement and not isinstance(statement, exp.Semicolon)]
+
+
+def _check_depth(tree: Node) -> None:
+    pending = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise Error(_TOO_DEEP)
+        chain = isinstance(node, exp.And | exp.Or)
+        pending += [(c, depth + (not chain or type(c) is not type(node))) for c in node.iter_expressions()]
+
+
+def text_of(node: Node) -> str:
+    return node.sql(dialect="duckdb", comments=False, normalize_functions="lower")
+
+
+def normalised(tree: Node) -> str:
+    """The same text for queries that differ only in spacing, comments or the case of names."""
+    return tree.sql(dialect="duckdb", comments=False, normalize=True)
+
+
+def allow_only(node: Node, *parts: str) -> None:
+    """Refuse any other part of the node: sqlglot parses far more than we give a meaning to."""
+    for name, part in node.args.items():
+        if part and name not in parts:
+            first = part[0] if isinstance(part, list) else part
+            what = text_of(first)[:60].strip() if isinstance(first, Node) else name.upper()
+            raise Refusal(
+                first if isinstance(first, Node) else node,
+                f"`{what}` is not supported here. Leave it out; docs/sql.md lists what a query may use.",
+            )
