@@ -26,33 +26,57 @@ def hindsight_error(source: Path, person: str, key: str) -> float:
 
 def grouped_counts(data: Path, visits: Path, runs: int) -> None:
     flights = data / "nycflights13/flights.parquet"
-    carriers = [code for (code,) in duckdb.sql(f"SELECT carrier FROM '{data}/nycflights13/airlines.parquet'").fetchall()]
+    carriers = [
+        code
+        for (code,) in duckdb.sql(f"SELECT carrier FROM '{data}/nycflights13/airlines.parquet'").fetchall()
+    ]
     span = {"date": {"min": date(1997, 1, 1), "max": date(1998, 6, 30)}}
     cases = {
-        "CDNOW by month": (data / "cdnow/purchases.parquet", "customer_id", "date_trunc('month', date)::DATE", span),
+        "CDNOW by month": (
+            data / "cdnow/purchases.parquet",
+            "customer_id",
+            "date_trunc('month', date)::DATE",
+            span,
+        ),
         "Flights by month": (flights, "tailnum", "month", {"month": {"min": 1, "max": 12}}),
         "Flights by carrier": (flights, "tailnum", "carrier", {"carrier": {"values": carriers}}),
-        "Ratings by value": (data / "movietweetings_100k/ratings.parquet", "user_id", "rating", {"rating": {"min": 0, "max": 10}}),
+        "Ratings by value": (
+            data / "movietweetings_100k/ratings.parquet",
+            "user_id",
+            "rating",
+            {"rating": {"min": 0, "max": 10}},
+        ),
         "Visits by region": (visits / "visits.parquet", "user_id", "region", VISITS_FACTS),
     }
     header("Grouped COUNT", "Hindsight cap's error", "Mean error, as a multiple", "95th percentile")
     for label, (source, person, key, facts) in cases.items():
-        truth = dict(duckdb.sql(f"SELECT {key}, count(*) FROM '{source}' WHERE {person} IS NOT NULL GROUP BY 1").fetchall())
+        truth = dict(
+            duckdb.sql(
+                f"SELECT {key}, count(*) FROM '{source}' WHERE {person} IS NOT NULL GROUP BY 1"
+            ).fetchall()
+        )
         best, errors = hindsight_error(source, person, key), []
         with workspace_for("t", source, person, facts) as workspace:
             for _ in range(runs):
-                found = dict(rows_of(workspace.query(f"SELECT {key}, COUNT(*) FROM t GROUP BY 1", **PRICE).table))
+                found = dict(
+                    rows_of(workspace.query(f"SELECT {key}, COUNT(*) FROM t GROUP BY 1", **PRICE).table)
+                )
                 errors.append(np.mean([abs(found[group] - count) for group, count in truth.items()]) / best)
         row(label, f"{best:,.0f}", f"{np.mean(errors):.2f}", f"{np.quantile(errors, 0.95):.2f}")
 
 
 def against_truth(name: str, sql: str, visits: Path, key: str, runs: int, peer: str | None) -> None:
     source = visits / "visits.parquet"
-    clamped = duckdb.sql(f"WITH visits AS (SELECT * REPLACE (least(spend, 200) AS spend) FROM '{source}') {sql}")
+    clamped = duckdb.sql(
+        f"WITH visits AS (SELECT * REPLACE (least(spend, 200) AS spend) FROM '{source}') {sql}"
+    )
     truth = {group: np.array(values, dtype=float) for group, *values in clamped.fetchall()}
 
     def summarise(label: str, answers: list[list]) -> None:
-        errors = [np.median([np.abs(np.array(values) / truth[g] - 1) for g, *values in rows if g], axis=0) for rows in answers]
+        errors = [
+            np.median([np.abs(np.array(values) / truth[g] - 1) for g, *values in rows if g], axis=0)
+            for rows in answers
+        ]
         shown = " / ".join(f"{error:.1%}" for error in np.mean(errors, axis=0))
         worst = " / ".join(f"{error:.1%}" for error in np.max(errors, axis=0))
         sizes = [len(rows) for rows in answers]
@@ -62,7 +86,9 @@ def against_truth(name: str, sql: str, visits: Path, key: str, runs: int, peer: 
         summarise(name, [rows_of(workspace.query(sql, **PRICE).table) for _ in range(runs)])
     if peer:
         caps = in_process("peer_opendp.py", "caps", source, key, python=peer).values()
-        answers = [in_process("peer_opendp.py", "query", name, source, *caps, python=peer)["rows"] for _ in range(3)]
+        answers = [
+            in_process("peer_opendp.py", "query", name, source, *caps, python=peer)["rows"] for _ in range(3)
+        ]
         summarise(f"{name}, OpenDP", answers)
 
 

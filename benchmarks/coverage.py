@@ -36,14 +36,20 @@ def main() -> None:
     source = options.data / "cdnow/purchases.parquet"
     amount = duckdb.sql(f"FROM '{source}'").columns[-1]
     counts, sums = (
-        np.array(duckdb.sql(f"SELECT sum((year(date) = 1997)::INT * {x})::DOUBLE, sum((year(date) = 1998)::INT * {x})::DOUBLE FROM '{source}' GROUP BY customer_id ORDER BY customer_id").fetchall())
+        np.array(
+            duckdb.sql(
+                f"SELECT sum((year(date) = 1997)::INT * {x})::DOUBLE, sum((year(date) = 1998)::INT * {x})::DOUBLE FROM '{source}' GROUP BY customer_id ORDER BY customer_id"
+            ).fetchall()
+        )
         for x in (1, amount)
     )
     header("CDNOW by year", "COUNT", "SUM", "AVG")
     facts = {"date": {"min": date(1997, 1, 1), "max": date(1998, 6, 30)}}
     with workspace_for("t", source, "customer_id", facts) as workspace:
         for with_mean in (False, True):
-            items = f"COUNT(*) AS n, SUM({amount}) AS total" + (f", AVG({amount}) AS mean" if with_mean else "")
+            items = f"COUNT(*) AS n, SUM({amount}) AS total" + (
+                f", AVG({amount}) AS mean" if with_mean else ""
+            )
             held: dict[str, list[bool]] = {}
             for _ in range(options.runs):
                 answer = workspace.query(SQL.format(items), epsilon=1, fresh=True)

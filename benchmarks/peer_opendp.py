@@ -4,7 +4,6 @@ OpenDP needs caps from its user. It gets the data's own 95th percentiles, which 
 """
 
 import json
-import resource
 import sys
 import time
 
@@ -12,6 +11,7 @@ import numpy as np
 import opendp.prelude as dp
 import polars as pl
 from make_visits import REGIONS
+from memory import peak_mb
 
 dp.enable_features("contrib")
 
@@ -45,15 +45,24 @@ def query(name: str, path: str, groups: str, rows: str) -> dict:
         split_evenly_over=1,
         margins=[dp.polars.Margin(max_length=200_000_000)],
     )
-    grouped = context.query().truncate_per_group(int(rows), by=[key]).truncate_num_groups(int(groups), by=[key])
+    grouped = context.query().truncate_per_group(int(rows)).truncate_num_groups(int(groups))
     if name == "Q1":
-        measures = [dp.len().alias("n"), pl.col("spend").fill_nan(0.0).fill_null(0.0).dp.sum((0.0, 200.0)).alias("total")]
-        result = grouped.group_by(key).agg(measures).with_keys(pl.LazyFrame({key: REGIONS})).release().collect()
+        measures = [
+            dp.len().alias("n"),
+            pl.col("spend").fill_nan(0.0).fill_null(0.0).dp.sum((0.0, 200.0)).alias("total"),
+        ]
+        result = (
+            grouped.group_by(key).agg(measures).with_keys(pl.LazyFrame({key: REGIONS})).release().collect()
+        )
         result = result.with_columns(mean=pl.col("total") / pl.col("n").clip(1))
     else:
         result = grouped.group_by(key).agg(dp.len().alias("n")).release().collect()
     seconds = time.perf_counter() - start
-    return {"seconds": seconds, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "rows": result.rows()}
+    return {
+        "seconds": seconds,
+        "peak_mb": peak_mb(),
+        "rows": result.rows(),
+    }
 
 
 if __name__ == "__main__":

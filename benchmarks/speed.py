@@ -25,7 +25,9 @@ def loaded(visits: Path) -> Iterator[str]:
         Path(folder, "dpcloak.toml").write_text('[engine]\nmemory = "4GB"\n')
         tables = {"visits": visits / "visits.parquet"}
         columns = {"visits": VISITS_FACTS}
-        dpcloak.Workspace(folder).init(tables, person="user_id", total_epsilon=1000, total_delta=1e-3, columns=columns)
+        dpcloak.Workspace(folder).init(
+            tables, person="user_id", total_epsilon=1000, total_delta=1e-3, columns=columns
+        )
         yield folder
 
 

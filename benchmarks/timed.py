@@ -1,13 +1,13 @@
 """One timed job in a process of its own, for `speed.py`. Prints JSON."""
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
 
 import duckdb
 import workloads
+from memory import peak_mb
 
 import dpcloak
 
@@ -18,7 +18,7 @@ def timed(job: Callable[[], object], runs: int = 1) -> dict:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
-    return {"times": times, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return {"times": times, "peak_mb": peak_mb()}
 
 
 def load(folder: str) -> dict:
@@ -35,7 +35,9 @@ def plain(source: str, runs: str) -> dict:
     cells = f"SELECT count(*) AS n, sum(spend) AS total FROM '{source}' GROUP BY user_id, region"
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
-    return timed(lambda: connection.execute(f"SELECT sum(n), sum(total) FROM ({cells})").fetchall(), int(runs))
+    return timed(
+        lambda: connection.execute(f"SELECT sum(n), sum(total) FROM ({cells})").fetchall(), int(runs)
+    )
 
 
 if __name__ == "__main__":

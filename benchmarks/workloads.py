@@ -23,7 +23,9 @@ def workspace_for(name: str, source: Path, person: str, facts: dict) -> Iterator
     """With a budget for thousands of runs, which no real workspace should have."""
     with tempfile.TemporaryDirectory() as folder:
         workspace = dpcloak.Workspace(folder)
-        workspace.init({name: source}, person=person, total_epsilon=100_000, total_delta=0.1, columns={name: facts})
+        workspace.init(
+            {name: source}, person=person, total_epsilon=100_000, total_delta=0.1, columns={name: facts}
+        )
         yield workspace
 
 

@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 
 from dpcloak.plan.cells import STEPS_PER_OCTAVE
 
-CAP_PRIOR_POWER = 3
-"""A cap's prior falls as cap^-3. Scores are flat beyond the data, and this stops the choice straying there."""
-
 _SMALLEST, _LARGEST = -40 * STEPS_PER_OCTAVE, 64 * STEPS_PER_OCTAVE
 _CAP_LEVELS = 48 * STEPS_PER_OCTAVE
 _SCALE_WINDOW = 3 * STEPS_PER_OCTAVE
@@ -47,14 +44,27 @@ class Choice:
     log_prior: list[float]
 
 
-def cap(histogram: Histogram, floor: float, ceiling: float, above: int, *, whole: bool) -> Choice:
-    """The least cap from `floor` to `ceiling` that about `above` people exceed."""
-    first = _level(floor)
+@dataclass(frozen=True)
+class CapSearch:
+    """Looks for the least cap from `floor` to `ceiling` that about `above` people exceed.
+
+    Scores are flat beyond that cap, so the prior, which falls as cap^-steepness, stops the choice straying.
+    """
+
+    floor: float
+    ceiling: float
+    above: int
+    steepness: float
+    whole: bool
+
+
+def cap(histogram: Histogram, search: CapSearch) -> Choice:
+    floor, ceiling, first = search.floor, search.ceiling, _level(search.floor)
     levels = np.arange(first, max(first, _level(min(ceiling, floor * _size(_CAP_LEVELS)))) + 1)
     exceeding = histogram.count((histogram.signs > 0) & (histogram.levels > levels[:, None]))
-    caps = np.minimum(np.floor(_size(levels) + 1e-9) if whole else _size(levels), ceiling)
-    log_prior = -CAP_PRIOR_POWER * math.log(2) * (levels - first) / STEPS_PER_OCTAVE
-    return Choice(caps.tolist(), (-np.maximum(exceeding - above, 0)).tolist(), log_prior.tolist())
+    caps = np.minimum(np.floor(_size(levels) + 1e-9) if search.whole else _size(levels), ceiling)
+    log_prior = -search.steepness * math.log(2) * (levels - first) / STEPS_PER_OCTAVE
+    return Choice(caps.tolist(), (-np.maximum(exceeding - search.above, 0)).tolist(), log_prior.tolist())
 
 
 def scale(histogram: Histogram, expected: float) -> Choice:

@@ -68,7 +68,7 @@ class Meter:
     ) -> tuple[pa.Table, Integers]:
         """The keys that pass and their noisy weights, sorted by key, so that arrival order leaves no trace."""
         step = self._pay(selection.noise, "which groups to show", selection.delta)
-        step |= {"cap": len(selection.weights), "threshold": selection.threshold / selection.weights[0]}
+        step |= {"cap": len(selection.weights), "threshold": selection.threshold_in_people}
         tables, weights = [schema.empty_table()], [np.zeros(0, dtype=np.int64)]
         for keys, totals in batches:
             passed, noisy = selection.select(totals)

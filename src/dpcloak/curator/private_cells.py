@@ -34,9 +34,9 @@ class PrivateCells:
         self._keys_are_public = True
         return keys, Noisy.measured(weights[heaviest], selection.noise, 1 / selection.weights[0])
 
-    def prepare(self, statistics: Sequence[Statistic]) -> None:
+    def prepare(self, norms: Sequence[Norm]) -> None:
         """A hint that these will be needed, so that the engine can share one pass among them."""
-        self._cells.summarise(statistics)
+        self._cells.summarise(norms)
 
     def count_people(self, statistic: Peak | Typical, share: Fraction, purpose: str) -> int:
         """About how many people have a typical value, or a peak that is not zero."""
@@ -46,19 +46,9 @@ class PrivateCells:
         return int(self._meter.add_noise(noise, counted.sum(keepdims=True), purpose, cap=1)[0])
 
     def choose_cap(
-        self,
-        norm: Norm | WeightedNorm,
-        share: Fraction,
-        purpose: str,
-        *,
-        floor: float,
-        ceiling: float,
-        above: int,
-        whole: bool = False,
+        self, norm: Norm | WeightedNorm, share: Fraction, purpose: str, search: choices.CapSearch
     ) -> float:
-        return self._choose(
-            choices.cap(self._histogram(norm), floor, ceiling, above, whole=whole), share, purpose
-        )
+        return self._choose(choices.cap(self._histogram(norm), search), share, purpose)
 
     def choose_scale(self, peak: Peak, share: Fraction, purpose: str, *, expected: float) -> float:
         return self._choose(choices.scale(self._histogram(peak), expected), share, purpose)

@@ -13,14 +13,12 @@ from dpcloak.plan.cells import (
     Norm,
     Part,
     Peak,
-    Statistic,
     Tally,
     Total,
     Typical,
-    WeightedNorm,
     power_of_two_below,
 )
-from dpcloak.plan.expression import TRUE
+from dpcloak.plan.expression import TRUE, Expr
 
 Names = Mapping[CellColumn, str]
 _FRACTION = 2.0**52
@@ -28,7 +26,11 @@ _FRACTION = 2.0**52
 
 def row_value(column: CellColumn) -> str:
     if isinstance(column, Tally):
-        return render(column.condition)
+        # Any value that is NULL just where the row does not count.
+        match column.condition:
+            case Expr("not", args=(Expr("is_null", args=(value,)),)):
+                return render(value)
+        return f"CASE WHEN {render(column.condition)} THEN true END"
     kind = column.value.type
     low, high = (
         render_literal(int(end) if kind is Type.INT else end, kind) for end in (column.low, column.high)
@@ -38,15 +40,15 @@ def row_value(column: CellColumn) -> str:
 
 def cell_of_one_row(column: CellColumn, value: str) -> str:
     if isinstance(column, Tally):
-        return f"CASE WHEN {value} THEN 1 ELSE 0 END"
+        return f"CAST({value} IS NOT NULL AS INTEGER)"
     return f"coalesce(CAST({value} AS DOUBLE), 0)"
 
 
 def cell_of_rows(column: CellColumn, value: str) -> str:
     if isinstance(column, Total):
         return f"coalesce({_exact_sum(column, value)}, 0)"
-    count = "count(*)" if column.condition == TRUE else f"count(CASE WHEN {value} THEN true END)"
-    return f"least({count}, 1)" if column.once else count
+    count = "count(*)" if column.condition == TRUE else f"count({value})"
+    return f"CAST(least({count}, {1 if column.once else 2**31 - 1}) AS INTEGER)"
 
 
 def _exact_sum(total: Total, value: str) -> str:
@@ -72,8 +74,9 @@ def limited_entry(part: Part, norm: Norm, names: Names) -> str:
 
 
 def _is_whole(norm: Norm) -> bool:
-    """Whether every entry is a difference of two counts, and so needs neither rounding nor a limit."""
-    return norm.resolution == 1 and all(isinstance(p.column, Tally) and p.times == 1 for p in norm.parts)
+    """Whether every entry is a count or a difference of two, and so needs neither rounding nor a limit."""
+    counts = all(isinstance(part.column, Tally) and part.times == 1 for part in norm.parts)
+    return counts and norm.resolution == 1 and len(norm.parts) <= 2
 
 
 def per_person(statistic: Norm | Peak | Typical, names: Names, *, one_cell: bool = False) -> str:
@@ -84,8 +87,8 @@ def per_person(statistic: Norm | Peak | Typical, names: Names, *, one_cell: bool
 
     match statistic:
         case Norm(parts, order, resolution):
-            terms = [over_cells("sum", _norm_term(part, statistic, names)) for part in parts]
-            total = " + ".join(f"CAST({term} AS DOUBLE)" for term in terms)
+            terms = " + ".join(_norm_term(part, statistic, names) for part in parts)
+            total = f"CAST({over_cells('sum', terms)} AS DOUBLE)"
             return f"({'sqrt' if order == 2 else ''}({total}) * {double(resolution)})"
         case Peak(part):
             return over_cells("max", f"abs({entry(part, names)})")
@@ -96,12 +99,11 @@ def per_person(statistic: Norm | Peak | Typical, names: Names, *, one_cell: bool
 
 def _norm_term(part: Part, norm: Norm, names: Names) -> str:
     if _is_whole(norm):
-        units = f"abs({names[part.column]} - {names[part.minus]})" if part.minus else names[part.column]
+        units = f"CAST({names[part.column]} AS BIGINT)"
+        units = f"abs({units} - {names[part.minus]})" if part.minus else units
     else:
         size = f"abs({limited_entry(part, norm, names)})"
         units = f"CAST(ceil({size} * {double(1 / norm.resolution)}) AS BIGINT)"
-    return units if norm.order == 1 else f"CAST({units} AS HUGEINT) * {units}"
-
-
-def unweighted(statistic: Statistic) -> Norm | Peak | Typical:
-    return statistic.norm if isinstance(statistic, WeightedNorm) else statistic
+        # Two squared counts fit a BIGINT; these may not.
+        units = f"CAST({units} AS HUGEINT)" if norm.order == 2 or len(norm.parts) > 1 else units
+    return units if norm.order == 1 else f"{units} * {units}"

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,9 +17,18 @@ from dpcloak.engines import bounding
 from dpcloak.engines.connection import Connection, connect
 from dpcloak.engines.render import double, render
 from dpcloak.engines.rows import render_rows
+from dpcloak.engines.shards import Shards
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
-from dpcloak.plan.cells import STEPS_PER_OCTAVE, Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
+from dpcloak.plan.cells import (
+    SAMPLE_ONE_IN,
+    STEPS_PER_OCTAVE,
+    Bound,
+    CellSpec,
+    Norm,
+    Statistic,
+    WeightedNorm,
+)
 from dpcloak.plan.relation import has_one_row_per_person
 
 _KEY_BATCH = 1 << 20
@@ -48,28 +58,26 @@ class Cells:
     """The relation `cells`: person, group number `g`, open keys `u0`…, and cell columns `c0`…."""
 
     def __init__(self, connection: Connection, snapshot: Snapshot, spec: CellSpec) -> None:
-        self._connection = connection
+        self._shards = Shards(connection, snapshot.boundaries())
         self._spec = spec
         self._one_cell = has_one_row_per_person(spec.rows, snapshot.catalog)
         self._names = {column: f"c{index}" for index, column in enumerate(spec.columns)}
         self._open = [f"u{index}" for index in range(len(spec.open_keys))]
-        self._people: dict[Norm | Peak | Typical, str] = {}
-        self._tables = 0
-        self._cells = self._keep(self._cells_sql(render_rows(spec.rows, snapshot)))
+        self._norms: dict[Norm, str] = {}
+        self._people = ""
+        self._histograms: dict[Statistic, list[tuple[int, int, int]]] = {}
+        blocks = [self._given(block.values) for block in spec.blocks]
+        self._cells = self._shards.keep(self._cells_sql(render_rows(spec.rows, snapshot), blocks))
         self.groups = spec.declared_groups
 
-    def _keep(self, query: str) -> str:
-        self._tables += 1
-        self._connection.execute(f"CREATE TEMP TABLE t{self._tables} AS {query}")
-        return f"t{self._tables}"
-
-    def _given(self, name: str, values: pa.Table) -> str:
+    def _given(self, values: pa.Table) -> str:
         """A public table with the columns `x0`… and its row number `i`."""
         renamed = values.rename_columns([f"x{index}" for index in range(values.num_columns)])
-        self._connection.register(name, renamed.append_column("i", pa.array(np.arange(values.num_rows))))
-        return self._keep(f"SELECT * REPLACE (CAST(i AS INTEGER) AS i) FROM {name}")
+        return self._shards.share(
+            renamed.append_column("i", pa.array(np.arange(values.num_rows, dtype=np.int32)))
+        )
 
-    def _cells_sql(self, rows: str) -> str:
+    def _cells_sql(self, rows: str, blocks: list[str]) -> str:
         spec = self._spec
         values = [f"{bounding.row_value(column)} AS v{index}" for index, column in enumerate(spec.columns)]
         # Adding zero turns -0.0 into 0.0. They group together, and the one shown would be one person's.
@@ -82,7 +90,7 @@ class Cells:
             values += [f"{render(key)} AS k{b}_{k}" for k, key in enumerate(block.keys)]
             same = "=" if len(block.keys) == 1 else "IS NOT DISTINCT FROM"
             matched = " AND ".join(f"k{b}_{k} {same} b{b}.x{k}" for k in range(len(block.keys)))
-            joins.append(f"LEFT JOIN {self._given(f'block{b}', block.values)} AS b{b} ON {matched}")
+            joins.append(f"LEFT JOIN {blocks[b]} AS b{b} ON {matched}")
             group = f"({group}) * {block.size} + coalesce(b{b}.i, {block.size - 1})"
         cell = bounding.cell_of_one_row if self._one_cell else bounding.cell_of_rows
         keys = ["person", f"{group} AS g", *self._open]
@@ -104,9 +112,9 @@ class Cells:
         else:
             pairs = self._cells
             if self._spec.blocks:
-                pairs = self._keep(f"SELECT DISTINCT person, {keys} FROM {pairs}")
-            held = self._keep(f"SELECT person, count(*) AS t FROM {pairs} GROUP BY person")
-            by_count = self._given("weights", pa.table({"weight": weights}))
+                pairs = self._shards.keep(f"SELECT DISTINCT person, {keys} FROM {pairs}")
+            held = self._shards.keep(f"SELECT person, count(*) AS t FROM {pairs} GROUP BY person")
+            by_count = self._given(pa.table({"weight": weights}))
             weighted = f"""
                 SELECT {keys}, weight FROM {pairs}
                 JOIN (SELECT person, x0 AS weight FROM {held} JOIN {by_count} ON i = t - 1) USING (person)
@@ -114,8 +122,9 @@ class Cells:
                 SELECT {keys}, {weights[-1]} FROM {pairs}
                 SEMI JOIN (SELECT person FROM {held} WHERE t > {limit}) USING (person)
                 QUALIFY row_number() OVER (PARTITION BY person ORDER BY hash({keys}), {keys}) <= {limit}"""
-        query = f"SELECT {keys}, CAST(sum(weight) AS BIGINT) AS weight FROM ({weighted}) GROUP BY {keys}"
-        for batch in self._connection.sql(query).to_arrow_reader(_KEY_BATCH):
+        query = f"SELECT {keys}, CAST(sum(weight) AS BIGINT) AS weight FROM {{}} GROUP BY {keys}"
+        by_shard = self._shards.gather(query.format(f"({weighted})"))
+        for batch in self._shards.connection.sql(query.format(by_shard)).to_arrow_reader(_KEY_BATCH):
             yield pa.Table.from_batches([batch]).drop_columns("weight"), batch["weight"].to_numpy()
 
     def keep_keys(self, keys: pa.Table) -> None:
@@ -125,73 +134,86 @@ class Cells:
         )
         columns = ", ".join(["person", f"i * {self._spec.declared_groups} + g AS g", *self._names.values()])
         everything = self._cells
-        self._cells = self._keep(
-            f"SELECT {columns} FROM {everything} JOIN {self._given('kept', keys)} ON {matched}"
+        self._cells = self._shards.keep(
+            f"SELECT {columns} FROM {everything} JOIN {self._given(keys)} ON {matched}"
         )
-        self._connection.execute(f"DROP TABLE {everything}")
-        self._people.clear()
+        self._shards.drop(everything)
+        self._norms, self._histograms = {}, {}
         self.groups = keys.num_rows * self._spec.declared_groups
 
-    def summarise(self, statistics: Sequence[Statistic]) -> None:
-        """Compute these for every person in one pass, rather than in one pass each when first needed."""
-        missing = [s for s in dict.fromkeys(map(bounding.unweighted, statistics)) if s not in self._people]
-        if not missing:
+    def summarise(self, norms: Sequence[Norm]) -> None:
+        """Have these norms for every person: as columns of the relation `_people`, or in terms of them."""
+        if all(norm in self._norms for norm in norms):
             return
-        columns = ", ".join(
-            f"{bounding.per_person(statistic, self._names, one_cell=self._one_cell)} AS s{index}"
-            for index, statistic in enumerate(missing)
-        )
-        query = f"SELECT person, {columns} FROM {self._cells}"
-        table = f"({query})" if self._one_cell else self._keep(f"{query} GROUP BY person")
-        self._people |= {s: f"(SELECT person, s{index} AS s FROM {table})" for index, s in enumerate(missing)}
+        sql = {
+            n: bounding.per_person(n, self._names, one_cell=self._one_cell) for n in (*self._norms, *norms)
+        }
+        if self._one_cell:
+            self._norms, self._people = sql, self._cells
+            return
+        self._norms = {norm: f"n{index}" for index, norm in enumerate(sql)}
+        columns = ", ".join(f"{sql[norm]} AS {name}" for norm, name in self._norms.items())
+        self._people = self._shards.keep(f"SELECT person, {columns} FROM {self._cells} GROUP BY person")
+
+    def _factor(self, bound: Bound) -> str:
+        """What brings a person down to the cap: exactly one for those within it."""
+        own = f"{double(bound.cap)} / greatest({self._norms[bound.norm]}, {double(bound.cap)})"
+        return f"least({own}, {self._factor(bound.weighted_by)})" if bound.weighted_by else own
 
     def _per_person(self, statistic: Statistic) -> str:
-        self.summarise([statistic])
-        if not isinstance(statistic, WeightedNorm):
-            return self._people[statistic]
-        return (
-            f"(SELECT person, s * coalesce(factor, 1) AS s FROM {self._people[statistic.norm]} "
-            f"LEFT JOIN {self._factors(statistic.weighted_by)} USING (person))"
-        )
-
-    def _factors(self, bound: Bound) -> str:
-        """The people above the cap, who are few, each with the factor that brings them down to it."""
-        cap = double(bound.cap)
-        return f"(SELECT person, {cap} / s AS factor FROM {self._per_person(bound.norm)} WHERE s > {cap})"
+        """A query for each person's statistic, `s`."""
+        if isinstance(statistic, Norm):
+            self.summarise([statistic])
+            return f"SELECT {self._norms[statistic]} AS s FROM {self._people}"
+        if isinstance(statistic, WeightedNorm):
+            self.summarise([statistic.norm, *statistic.weighted_by.norms()])
+            weighted = f"{self._norms[statistic.norm]} * ({self._factor(statistic.weighted_by)})"
+            return f"SELECT {weighted} AS s FROM {self._people}"
+        query = f"SELECT {bounding.per_person(statistic, self._names, one_cell=self._one_cell)} AS s FROM {self._cells}"
+        if self._one_cell:
+            return query  # never sampled: `person` may be a row number, which depends on the other rows
+        return f"{query} {f'WHERE hash(person) % {SAMPLE_ONE_IN} = 0' if statistic.sampled else ''} GROUP BY person"
 
     def histogram(self, statistic: Statistic) -> list[tuple[int, int, int]]:
         """(sign, level, people): a person is counted once, at the least level with |s| <= 2^(level / 8)."""
-        level = f"CASE WHEN s = 0 THEN 0 ELSE ceil(log2(abs(s)) * {STEPS_PER_OCTAVE} - 1e-9) END"
-        return self._connection.execute(
-            f"SELECT sign(s), TRY_CAST({level} AS INTEGER) AS level, count(*) FROM {self._per_person(statistic)} "
-            "WHERE level IS NOT NULL AND s IS NOT NULL GROUP BY ALL"
-        ).fetchall()
+        if statistic not in self._histograms:
+            level = f"CASE WHEN s = 0 THEN 0 ELSE ceil(log2(abs(s)) * {STEPS_PER_OCTAVE} - 1e-9) END"
+            people: Counter[tuple[int, int]] = Counter()
+            for side, found, count in self._shards.fetch(
+                f"SELECT sign(s) AS side, TRY_CAST({level} AS INTEGER) AS level, count(*) "
+                f"FROM ({self._per_person(statistic)}) GROUP BY side, level"
+            ):
+                if found is not None:
+                    people[side, found] += count
+            self._histograms[statistic] = [(*bucket, count) for bucket, count in people.items()]
+        return self._histograms[statistic]
 
     def clipped_totals(self, bounds: Sequence[Bound]) -> list[NDArray[np.int64]]:
         """For each bound, the sum of everyone's bounded vectors in steps, by part and group."""
-        scaling = dict.fromkeys(b for bound in bounds for b in (bound, bound.weighted_by) if b)
+        self.summarise([norm for bound in bounds for norm in bound.norms()])
+        factors = ", ".join(f"{self._factor(bound)} AS f{index}" for index, bound in enumerate(bounds))
         if self._one_cell:
-            norms = {b: bounding.per_person(b.norm, self._names, one_cell=True) for b in scaling}
-            factors = {b: f"{double(b.cap)} / greatest({norms[b]}, {double(b.cap)})" for b in scaling}
-            joins = []
+            cells = f"(SELECT *, {factors} FROM {self._cells})"
         else:
-            self.summarise([bound.norm for bound in scaling])
-            factors = {b: f"coalesce(f{index}.factor, 1)" for index, b in enumerate(scaling)}
-            joins = [f"LEFT JOIN {self._factors(b)} AS f{i} USING (person)" for i, b in enumerate(scaling)]
-        sums = []
-        for bound in bounds:
-            factor = (
-                f"least({factors[bound]}, {factors[bound.weighted_by]})"
-                if bound.weighted_by
-                else factors[bound]
-            )
+            # Few people are above a cap, so joining only them is much quicker.
+            above = " OR ".join(f"f{index} < 1" for index in range(len(bounds)))
+            scaled_down = f"FROM (SELECT person, {factors} FROM {self._people}) WHERE {above}"
+            cells = f"{self._cells} LEFT JOIN ({scaled_down}) USING (person)"
+        sums: list[str] = []
+        for index, bound in enumerate(bounds):
             for part in bound.norm.parts:
-                scaled = f"{bounding.limited_entry(part, bound.norm, self._names)} * ({factor})"
-                total = f"sum(CAST(trunc({scaled} * {double(1 / bound.step)}) AS BIGINT))"
-                # Saturating never increases the distance between neighbours.
-                sums.append(f"CAST(greatest(least({total}, {_TOTAL_LIMIT}), -{_TOTAL_LIMIT}) AS BIGINT)")
-        query = f"SELECT g, {', '.join(sums)} FROM {self._cells} {' '.join(joins)} GROUP BY g"
-        present, *found = (c.to_numpy() for c in self._connection.sql(query).to_arrow_table().columns)
+                scaled = f"{bounding.limited_entry(part, bound.norm, self._names)} * coalesce(f{index}, 1)"
+                sums.append(
+                    f"sum(CAST(trunc({scaled} * {double(1 / bound.step)}) AS BIGINT)) AS s{len(sums)}"
+                )
+        by_shard = self._shards.gather(f"SELECT g, {', '.join(sums)} FROM {cells} GROUP BY g")
+        # Saturating never increases the distance between neighbours.
+        added = (
+            f"CAST(greatest(least(sum(s{i}), {_TOTAL_LIMIT}), -{_TOTAL_LIMIT}) AS BIGINT)"
+            for i in range(len(sums))
+        )
+        result = self._shards.connection.sql(f"SELECT g, {', '.join(added)} FROM {by_shard} GROUP BY g")
+        present, *found = (column.to_numpy() for column in result.to_arrow_table().columns)
         totals = np.zeros((len(sums), self.groups), dtype=np.int64)
         totals[:, present] = found
         return np.split(totals, np.cumsum([len(bound.norm.parts) for bound in bounds])[:-1])

@@ -47,7 +47,7 @@ def connect(engine: Engine | None = None, spill: Path | None = None) -> Connecti
 
 
 def quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
 def identifier(name: str) -> str:

@@ -108,11 +108,14 @@ def clamped(sql: str, low: str, high: str) -> str:
 
 
 def render_literal(value: Any, kind: Type) -> str:
+    if kind is Type.FLOAT and value is not None:
+        return double(value)
     return f"CAST({'NULL' if value is None else quoted(str(value))} AS {SQL_TYPES[kind]})"
 
 
 def double(number: float) -> str:
-    return render_literal(float(number), Type.FLOAT)
+    """With an exponent, which makes it a DOUBLE rather than a DECIMAL."""
+    return f"({number:.16e})"
 
 
 def _unguarded(expr: Expr) -> str:

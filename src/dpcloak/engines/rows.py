@@ -11,6 +11,6 @@ def render_rows(relation: Relation, snapshot: Snapshot) -> str:
         case Scan(table, columns):
             selected = [f"{snapshot.person(table)} AS person"]
             selected += [f"{identifier(stored)} AS {render(column)}" for column, stored in columns]
-            return f"SELECT {', '.join(selected)} FROM {snapshot.scan(table)}"
+            return f"SELECT {', '.join(selected)} FROM {snapshot.scan(table)} WHERE in_shard({snapshot.person(table)})"
         case Filter(source, condition):
             return f"SELECT * FROM ({render_rows(source, snapshot)}) WHERE {render(condition)}"

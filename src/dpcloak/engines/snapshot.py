@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dpcloak.catalog.model import Catalog, name_key
-from dpcloak.engines.connection import file_literal, identifier
+from dpcloak.engines.connection import Connection, file_literal, identifier
 from dpcloak.errors import Error
 
 SNAPSHOT_FORMAT = 1
 ADDED_PERSON = " person"
 """Holds the person where no declared column does. No declared name matches it: theirs are trimmed."""
+ROWS_PER_SHARD = 700_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,24 @@ class Snapshot:
     def person(self, table: str) -> str:
         return identifier(self.catalog.tables[table].person_column or ADDED_PERSON)
 
-    def write_manifest(self) -> None:
+    def write_manifest(self, connection: Connection, rows: dict[str, int]) -> None:
+        """`boundaries` split the largest private table evenly. They are identifiers, so this file is private."""
+        private = [name for name, table in self.catalog.tables.items() if not table.public]
+        largest = max(private, key=rows.__getitem__, default=None)
+        boundaries = []
+        if largest and (shards := rows[largest] // ROWS_PER_SHARD) > 1:
+            sample = f"(SELECT {self.person(largest)} AS p FROM {self.scan(largest)} USING SAMPLE 100000)"
+            quantiles = f"SELECT quantile_disc(p, {[n / shards for n in range(1, shards)]}) FROM {sample}"
+            boundaries = connection.execute(quantiles).fetchall()[0][0]
         files = {name: self.path(name).name for name in self.catalog.tables}
-        self.manifest.write_text(json.dumps({"format": SNAPSHOT_FORMAT, "tables": files}), encoding="utf-8")
+        self.manifest.write_text(
+            json.dumps({"format": SNAPSHOT_FORMAT, "tables": files, "boundaries": boundaries})
+        )
+
+    def boundaries(self) -> list[int] | list[str]:
+        # Distinct and sorted, since ranges that overlapped would count people twice. Python and DuckDB both order
+        # text by code point.
+        return sorted(set(json.loads(self.manifest.read_bytes())["boundaries"]))
 
     def require_present(self) -> None:
         if not self.manifest.is_file() or not all(self.path(name).is_file() for name in self.catalog.tables):

@@ -57,7 +57,7 @@ def build_snapshot(
     for number, name in enumerate(catalog.tables, start=1):
         progress(f"Loading {name} ({number} of {len(catalog.tables)})")
         reports.append(load_table(connection, folder.path, snapshot, name, scratch))
-    snapshot.write_manifest()
+    snapshot.write_manifest(connection, {report.table: report.rows for report in reports})
     for path in snapshot.folder.iterdir():
         with path.open("rb+") as file:
             os.fsync(file.fileno())

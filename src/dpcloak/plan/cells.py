@@ -15,6 +15,8 @@ MAX_VALUE = 2.0**62
 """Numbers are clamped to this size before they are added."""
 STEPS_PER_OCTAVE = 8
 """The resolution of the histograms from which caps, scales and centres are chosen."""
+SAMPLE_ONE_IN = 16
+"""A `sampled` statistic covers one person in this many, picked by their identifier alone."""
 
 _GRID_BITS = 30
 _FLOAT_SLACK = 1 + Fraction(1, 2**40)
@@ -117,6 +119,9 @@ class Bound:
     whole_numbers: bool = False
     """Nobody is expected to exceed the cap, so a count needs no finer grid. Affects accuracy only."""
 
+    def norms(self) -> list[Norm]:
+        return [self.norm, *(self.weighted_by.norms() if self.weighted_by else [])]
+
     @property
     def step(self) -> float:
         return 1.0 if self.whole_numbers else power_of_two_below(self.cap) / 2**_GRID_BITS
@@ -140,6 +145,7 @@ class Peak:
     """The size of a person's largest cell."""
 
     part: Part
+    sampled: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,7 @@ class Typical:
     total: Total
     tally: Tally
     origin: float
+    sampled: bool = False
 
 
 Statistic = Norm | WeightedNorm | Peak | Typical

@@ -84,6 +84,11 @@ class KeySelection:
             for keys, weight in enumerate(self.weights, start=1)
         )
 
+    @property
+    def threshold_in_people(self) -> float:
+        """For people who have no other key."""
+        return self.threshold / self.weights[0]
+
     def select(self, totals: Integers) -> tuple[NDArray[np.intp], Integers]:
         """The positions of the keys that pass, which are as secret as `totals`, and their noisy weights."""
         noisy = self.noise.add_to(totals)

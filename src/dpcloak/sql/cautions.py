@@ -25,7 +25,7 @@ def cautions(
     if plan.terms.cost.epsilon > WEAK_EPSILON:
         found.append(f"At ε = {float(plan.terms.cost.epsilon):g} this answer gives people little protection.")
     if measured.open_keys is not None:
-        found.append(_about_selection(plan, measured.open_keys.num_rows, measured.key_threshold))
+        found.append(_about_selection(plan, measured.open_keys.num_rows))
     if has_null_group:
         found.append(
             "The NULL group holds rows whose key is missing or outside its declared values or range."
@@ -50,10 +50,12 @@ def cautions(
     return found
 
 
-def _about_selection(plan: Plan, selected: int, threshold: float) -> str:
+def _about_selection(plan: Plan, selected: int) -> str:
     names = ", ".join(plan.query.labels[plan.query.keys[key]] for key in plan.spec.open_keys)
     if selected == MAX_GROUPS // plan.spec.declared_groups:
         return f"Only the {selected:,} commonest values of {names} fit the limit of {MAX_GROUPS:,} groups."
+    assert plan.keys
+    threshold = plan.terms.allotment.key_selection(plan.keys.share, plan.keys.max_keys).threshold_in_people
     more = "" if plan.one_row else " (more, if those people have many values each)"
     return (
         f"Values of {names} that fewer than about {threshold:,.0f} people share{more} are left out. "

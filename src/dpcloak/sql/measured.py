@@ -11,7 +11,6 @@ from dpcloak.plan.noisy import Noisy
 @dataclass
 class Measured:
     open_keys: pa.Table | None = None
-    key_threshold: float = 0.0
     counts: dict[Tally, Noisy] = field(default_factory=dict)
     rest: tuple[Tally, Noisy] | None = None
     """The rows outside one of the counts."""

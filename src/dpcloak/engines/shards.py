@@ -1,0 +1,82 @@
+"""Running one statement on each range of people in turn, so that DuckDB's hash tables stay in the cache.
+
+A statement picks its range with `in_shard(person)`. Where the ranges end depends on the data. No result does: each person lies in exactly one range, and what
+the ranges return is only ever added up as integers.
+"""
+
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from dpcloak.engines.connection import Connection, quoted
+
+_Result = TypeVar("_Result")
+
+
+class Shards:
+    def __init__(self, connection: Connection, boundaries: list[int] | list[str]) -> None:
+        self.connection = connection
+        self._workers = os.cpu_count() or 1
+        if len(boundaries) < 2 * self._workers:
+            boundaries = []  # too few to keep every core busy: leave that to DuckDB
+        else:
+            connection.execute("SET threads = 1")
+        # A cursor has its own temporary tables and macros, so all shards can use the same names.
+        self._cursors = [connection.cursor() for _ in range(len(boundaries) + 1)]
+        for cursor, (start, end) in zip(
+            self._cursors, itertools.pairwise([None, *boundaries, None]), strict=True
+        ):
+            tests = [
+                f"p {op} {quoted(at) if isinstance(at, str) else at}"
+                for op, at in ((">=", start), ("<", end))
+                if at is not None
+            ]
+            cursor.execute(f"CREATE TEMP MACRO in_shard(p) AS {' AND '.join(tests) or 'true'}")
+        self._names = (f"t{number}" for number in itertools.count())
+
+    def _each(self, job: Callable[[Connection], _Result]) -> list[_Result]:
+        with ThreadPoolExecutor(self._workers) as pool:
+            return list(pool.map(job, self._cursors))
+
+    def _parsed(self, sql: str) -> Any:
+        """Parsing once for all shards saves a tenth of a large query's time."""
+        return self.connection.extract_statements(sql)[0]
+
+    def keep(self, query: str) -> str:
+        """The name of a table in which each shard holds its part of the result."""
+        name = next(self._names)
+        statement = self._parsed(f"CREATE TEMP TABLE {name} AS {query}")
+        self._each(lambda cursor: cursor.execute(statement))
+        return name
+
+    def drop(self, table: str) -> None:
+        self._each(lambda cursor: cursor.execute(f"DROP TABLE {table}"))
+
+    def fetch(self, query: str) -> list[tuple[Any, ...]]:
+        """All shards' results, which must be small."""
+        statement = self._parsed(query)
+        return [
+            row for rows in self._each(lambda cursor: cursor.execute(statement).fetchall()) for row in rows
+        ]
+
+    def gather(self, query: str) -> str:
+        """The name of a relation, on `connection`, with all shards' results."""
+        statement = self._parsed(query)
+        return self._register(
+            pa.concat_tables(self._each(lambda cursor: cursor.sql(statement).to_arrow_table()))
+        )
+
+    def share(self, table: pa.Table) -> str:
+        """The name of a copy that every shard can read."""
+        name = next(self._names)
+        self.connection.execute(f"CREATE TABLE {name} AS FROM {self._register(table)}")
+        return name
+
+    def _register(self, table: pa.Table) -> str:
+        name = next(self._names)
+        self.connection.register(name, table)
+        return name
