@@ -1,21 +1,21 @@
 """The path of every release: replay or charge, then read, then keep the answer."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from dpcloak import answer as stored
 from dpcloak.answer import Answer, Receipt
 from dpcloak.curator.meter import Meter
 from dpcloak.curator.private_cells import PrivateCells
-from dpcloak.engines.cells import read_cells
+from dpcloak.engines.cells import with_cells
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.ledger.entries import Load, State, canonical, digest
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.cells import CellSpec
 from dpcloak.plan.price import Offer, Terms
 
+_Result = TypeVar("_Result")
 _NOTES = [
     "Protects one person with all their rows in all tables, whether present or absent. "
     "Only what dpcloak.toml states is treated as public.",
@@ -34,10 +34,8 @@ class Session:
         self._data_as_of = data_as_of
         self._meter = Meter(terms.allotment)
 
-    @contextmanager
-    def cells(self, spec: CellSpec) -> Iterator[PrivateCells]:
-        with read_cells(self._snapshot, spec) as cells:
-            yield PrivateCells(cells, spec, self._meter)
+    def with_cells(self, spec: CellSpec, use: Callable[[PrivateCells], _Result]) -> _Result:
+        return with_cells(self._snapshot, spec, lambda cells: use(PrivateCells(cells, spec, self._meter)))
 
     def receipt(self) -> Receipt:
         allotment = self._terms.allotment

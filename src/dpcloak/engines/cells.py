@@ -3,9 +3,10 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import numpy as np
@@ -33,25 +34,21 @@ from dpcloak.plan.relation import has_one_row_per_person
 
 _KEY_BATCH = 1 << 20
 _TOTAL_LIMIT = 2**62 - 1
+_Result = TypeVar("_Result")
 
 
-@contextmanager
-def read_cells(snapshot: Snapshot, spec: CellSpec) -> Iterator["Cells"]:
-    spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent.parent))
-    failed = False
+def with_cells(snapshot: Snapshot, spec: CellSpec, use: Callable[["Cells"], _Result]) -> _Result:
+    spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent))
     try:
-        with connect(snapshot.catalog.engine, spill) as connection:
-            yield Cells(connection, snapshot, spec)
-    except (duckdb.Error, pa.ArrowException, OSError):
-        failed = True
+        with suppress(duckdb.Error, pa.ArrowException, OSError), connect(snapshot.catalog.engine, spill) as connection:
+            return use(Cells(connection, snapshot, spec))
     finally:
         shutil.rmtree(spill, ignore_errors=True)
     # Raised out here so that it holds no reference to the engine's message, which may quote a row.
-    if failed:
-        raise Error(
-            "The engine could not finish, and the charge stands. The owner should check the free disk space "
-            "and the [engine] memory setting, and run `dpcloak load`."
-        )
+    raise Error(
+        "The engine could not finish, and the charge stands. The owner should check the free disk space "
+        "and the [engine] memory setting, and run `dpcloak load`."
+    )
 
 
 class Cells:

@@ -40,6 +40,15 @@ def cautions(
                 f"The noise in {labels[result]} may exceed half its value{where}. "
                 "Ask about larger groups, or spend a larger ε."
             )
+    for aggregate, result in plan.query.aggregates.items():
+        if aggregate.kind == "avg" and aggregate.total in measured.unclipped_distance:
+            centre, limit = measured.centres[aggregate.total][0], measured.unclipped_distance[aggregate.total]
+            low, high = estimates[result].low[groups], estimates[result].high[groups]
+            if dragged := int((np.maximum(low - centre, centre - high) > limit / 2).sum()):
+                found.append(
+                    f"In {dragged:,} of {len(groups):,} rows, {labels[result]} is so far from the typical {centre:.3g} "
+                    "that the cap on each person may have pulled it closer. Ask about such a group alone, with WHERE."
+                )
     clipped = [label for label, share in measured.clipped_share.items() if share > _CLIPPED_FRACTION]
     if clipped and len(groups):
         found.append(

@@ -192,5 +192,7 @@ def _narrowed(target: Expr, declared: Column, conditions: Sequence[Expr]) -> Col
             end = constants[0]
             if condition.op == "<" and target.type is Type.TIMESTAMP and end > end.min:
                 end -= end.resolution
+            elif condition.op == "<" and target.type is Type.FLOAT:
+                end = math.nextafter(end, -math.inf)
             high = end if high is None else min(high, end)
     return declared.model_copy(update={"values": values, "min": low, "max": high})

@@ -13,6 +13,22 @@ from dpcloak.sql.planner import ALL_ROWS, CountMeasure, Plan, SumMeasure
 
 
 @dataclass(frozen=True)
+class _Caution:
+    """How a cap is chosen for a single group: see `_choose_cap`."""
+
+    share: float
+    above: float
+    steepness: float
+
+
+_FOR_COUNTS = _Caution(share=0.16, above=2.5, steepness=3)
+# Values have heavier tails than counts.
+_FOR_SUMS = _Caution(share=0.18, above=2, steepness=2.5)
+# Those far from the centre are often one whole group, whose mean clipping would drag toward the others'.
+_FOR_MEANS = _Caution(share=0.3, above=1, steepness=2.5)
+
+
+@dataclass(frozen=True)
 class _Capped:
     bound: Bound
     purse: Purse
@@ -21,8 +37,7 @@ class _Capped:
 
 
 def measure(plan: Plan, session: Session) -> Measured:
-    with session.cells(plan.spec) as cells:
-        return _Measuring(plan, cells).run()
+    return session.with_cells(plan.spec, lambda cells: _Measuring(plan, cells).run())
 
 
 class _Measuring:
@@ -67,6 +82,9 @@ class _Measuring:
             result.sums[total.total] = parts[0]
             if total.tally:
                 result.centres[total.total] = (location.centre, total.tally)
+            if capped.people_above and total.tally:
+                rows = capped.bound.weighted_by.cap if capped.bound.weighted_by else 1
+                result.unclipped_distance[total.total] = capped.bound.cap / rows
             result.clipped_share[total.label] = capped.people_above / 2 / max(location.people, 1)
         return result
 
@@ -89,7 +107,7 @@ class _Measuring:
         # A person counts once in each group, which bounds their norm whatever the data.
         groups = self.open_groups * self.plan.spec.declared_groups
         ceiling = groups ** (1 / self.order) if count.tally.once else math.inf
-        cap, above = self._choose_cap(norm, purse, count.label, 1, ceiling, whole=self.order == 1)
+        cap, above = self._choose_cap(norm, purse, count.label, 1, ceiling, _FOR_COUNTS)
         return _Capped(Bound(norm, cap), purse, above)
 
     def _cap_sum(self, measure: SumMeasure, location: Location, norm: Norm, weights: Bound | None) -> _Capped:
@@ -98,17 +116,12 @@ class _Measuring:
             return _Capped(Bound(norm, measure.rows_per_person * farthest, weights), purse)
         ceiling = farthest * (1 if self.plan.one_row else weights.cap if weights else math.inf)
         statistic = WeightedNorm(norm, weights) if weights else norm
-        cap, above = self._choose_cap(statistic, purse, measure.label, min(location.floor, ceiling), ceiling)
+        caution = _FOR_MEANS if measure.tally else _FOR_SUMS
+        cap, above = self._choose_cap(statistic, purse, measure.label, min(location.floor, ceiling), ceiling, caution)
         return _Capped(Bound(norm, cap, weights), purse, above)
 
     def _choose_cap(
-        self,
-        norm: Norm | WeightedNorm,
-        purse: Purse,
-        label: str,
-        floor: float,
-        ceiling: float,
-        whole: bool = False,
+        self, norm: Norm | WeightedNorm, purse: Purse, label: str, floor: float, ceiling: float, caution: _Caution
     ) -> tuple[float, float]:
         """The cap, and about how many people it leaves above it.
 
@@ -118,12 +131,12 @@ class _Measuring:
         """
         groups = self.open_groups * math.prod(max(1, block.size - 1) for block in self.plan.spec.blocks)
         concentrated = self.allotment.concentrated
-        share = purse.take(max(0.02, 0.16 * groups**-0.2 / (3 if concentrated else 1)))
-        above = round((1 if concentrated else 2.5) * groups * self.allotment.noise(purse.left).spread)
+        share = purse.take(max(0.02, caution.share * groups**-0.2 / (3 if concentrated else 1)))
+        # An L2 cap removes more from the totals than the norm by which people exceed it.
+        above = round(caution.above * (0.4 if concentrated else 1) * groups * self.allotment.noise(purse.left).spread)
         epsilon = float(self.allotment.choice_epsilon(share))
         # The prior acts like steepness / ε more people above. It may be steep where that is few beside them.
-        steepness = min(3 + epsilon * above / 4, 12)
-        cap = self.cells.choose_cap(
-            norm, share, f"cap for {label}", CapSearch(floor, ceiling, above, steepness, whole)
-        )
+        steepness = min(caution.steepness + epsilon * above / 4, 12)
+        search = CapSearch(floor, ceiling, above, steepness, whole=caution is _FOR_COUNTS and not concentrated)
+        cap = self.cells.choose_cap(norm, share, f"cap for {label}", search)
         return cap, 0.0 if cap >= ceiling else max(above, steepness / 2 / epsilon)

@@ -19,3 +19,5 @@ class Measured:
     """Where there is one, the sum is of distances from that centre, over the rows of that tally."""
     clipped_share: dict[str, float] = field(default_factory=dict)
     """For each measure with a chosen cap, a guess at how much of it the cap removed."""
+    unclipped_distance: dict[Total, float] = field(default_factory=dict)
+    """How far from the centre the mean of a person with all their rows may be before its cap bites."""

@@ -151,7 +151,11 @@ def _averaged(query: Query, total: Total) -> Tally | None:
 def _sum_weight(query: Query, total: Total, rows_per_person: int | None) -> Fraction:
     # Distances from a fitted centre partly cancel within a person, so they need less than their count does.
     fitted_centre = _averaged(query, total) and rows_per_person is None
-    return Fraction(1, 2) if fitted_centre else Fraction(1)
+    if not fitted_centre:
+        return Fraction(1)
+    # But a mean alone needs its count only roughly.
+    means_only = all(aggregate.kind == "avg" for aggregate in query.aggregates)
+    return Fraction(2) if means_only else Fraction(1, 2)
 
 
 def _best_terms(offer: Offer, keys: KeyMeasure | None, shares: list[Fraction]) -> Terms:

@@ -1,0 +1,44 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from support import make_workspace, shop_rows
+from typer.testing import CliRunner
+
+from dpcloak.cli.app import app
+from dpcloak.privacy import entropy
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_noise(monkeypatch):
+    monkeypatch.setattr(entropy, "random_bytes", np.random.default_rng(2024).bytes)
+
+
+@pytest.fixture
+def create(tmp_path):
+    """Makes a workspace with the table `t`; see `make_workspace`."""
+    numbers = itertools.count()
+    return lambda rows, **settings: make_workspace(tmp_path / f"w{next(numbers)}", rows, **settings)
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """600 people with a few rows each, and a budget that tests need not think about."""
+    return make_workspace(tmp_path_factory.mktemp("shop"), shop_rows())
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

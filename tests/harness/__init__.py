@@ -1,0 +1,1 @@
+"""Shared checks that every mechanism and method must pass."""

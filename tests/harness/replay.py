@@ -1,0 +1,88 @@
+"""Neighbour replay: run on a data set, then on a neighbour with every noisy output frozen.
+
+The second run must ask for the same draws, feed each an input within its declared sensitivity of the first
+run's, and give the same answer. All noise passes through `Meter`, so this covers any method.
+"""
+
+from unittest import mock
+
+import numpy as np
+
+from dpcloak.answer import rows_of
+from dpcloak.curator.meter import Meter
+from dpcloak.privacy.noise import Laplace
+
+
+class Leak(AssertionError):
+    pass
+
+
+def check_neighbours(run_without, run_with):
+    """Each argument runs the same request, on the data without and with one person."""
+    recorded = []
+    first = _run(run_without, lambda call, result: recorded.append((call, result)) or result)
+    remaining = iter(recorded)
+
+    def frozen(call, _):
+        earlier, result = next(remaining, (None, None))
+        if earlier is None or earlier[:2] != call[:2]:
+            raise Leak(f"the draws differ: {earlier and earlier[:2]} and {call[:2]}")
+        _CHECKS[call[0]](call[1][0], earlier[2], call[2])
+        return result
+
+    second = _run(run_with, frozen)
+    if next(remaining, None) or _visible(first) != _visible(second):
+        raise Leak(f"the answers differ: {_visible(first)} and {_visible(second)}")
+
+
+def _run(request, observe):
+    """`observe` gets (kind, public parameters, private input) and the result, and returns the result to use."""
+    add_noise, choose, select_keys = Meter.add_noise, Meter.choose, Meter.select_keys
+
+    def on_noise(meter, noise, exact, *about, **named):
+        return observe(("noise", (noise, exact.shape, about, named), exact), add_noise(meter, noise, exact, *about, **named))
+
+    def on_choice(meter, mechanism, candidates, scores, prior, purpose):
+        result = choose(meter, mechanism, candidates, scores, prior, purpose)
+        meter.steps[-1]["chosen"] = observe(("choice", (mechanism, candidates, prior, purpose), scores), result)
+        return meter.steps[-1]["chosen"]
+
+    def on_keys(meter, selection, batches, schema):
+        batches = list(batches)
+        # By repr, so that keys which compare equal but print differently count as different.
+        weights = {repr(k): int(w) for keys, totals in batches for k, w in zip(rows_of(keys), totals, strict=True)}
+        return observe(("keys", (selection, schema), weights), select_keys(meter, selection, batches, schema))
+
+    with mock.patch.multiple(Meter, add_noise=on_noise, choose=on_choice, select_keys=on_keys):
+        return request()
+
+
+def _visible(answer):
+    shown = answer.to_dict()
+    return repr(shown | {"schema": answer.table.schema, "receipt": shown["receipt"] | {"id": "", "data_as_of": ""}})
+
+
+def _check_noise(noise, before, after):
+    moves = [int(b) - int(a) for a, b in zip(np.ravel(before), np.ravel(after), strict=True)]
+    if isinstance(noise, Laplace):
+        distance, limit = sum(map(abs, moves)), noise.sensitivity
+    else:
+        distance, limit = sum(move**2 for move in moves), noise.squared_sensitivity
+    if distance > limit:
+        raise Leak(f"the noise's input moved by {distance}, beyond its sensitivity {limit}")
+
+
+def _check_choice(mechanism, before, after):
+    moves = np.subtract(after, before)
+    if np.abs(moves).max() > mechanism.sensitivity or (mechanism.monotone and moves.min() < 0 < moves.max()):
+        raise Leak(f"scores moved by {moves.min()} to {moves.max()}")
+
+
+def _check_keys(selection, before, after):
+    moves = [move for key in before.keys() | after.keys() if (move := after.get(key, 0) - before.get(key, 0))]
+    if len(moves) > len(selection.weights) or not all(0 < move <= selection.weights[len(moves) - 1] for move in moves):
+        raise Leak(f"one person moved {len(moves)} keys by {set(moves)}")
+    _check_noise(selection.noise, [0] * len(moves), moves)
+
+
+_CHECKS = {"noise": _check_noise, "choice": _check_choice, "keys": _check_keys}

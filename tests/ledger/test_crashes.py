@@ -1,0 +1,83 @@
+"""Real processes that race, or die without warning."""
+
+import multiprocessing
+import os
+import signal
+import sys
+
+import pytest
+from support import exact_rows, folder_of, shop_rows, spent
+
+import dpcloak
+
+COUNT = "SELECT COUNT(*) FROM t"
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["dpcloak.workspace", "dpcloak.owner.init", "dpcloak.owner.frames", "pandas", "pytest", "support"])
+
+
+def race(folder, barrier):
+    barrier.wait()
+    try:
+        dpcloak.Workspace(folder).query(COUNT, epsilon=0.3, fresh=True)
+    except dpcloak.BudgetExceeded:
+        sys.exit(3)
+
+
+def test_sixteen_processes_never_overspend(create):
+    workspace, barrier = create(shop_rows(20), epsilon=1), processes.Barrier(16)
+    racers = [processes.Process(target=race, args=(folder_of(workspace), barrier)) for _ in range(16)]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+    assert sorted(racer.exitcode for racer in racers) == [0] * 3 + [3] * 13
+    assert spent(workspace) == 0.9
+    workspace.verify_ledger()
+
+
+def die_at(folder, action, step):
+    """Run the action, and be killed just before or after its `step`th commit, rename or write to the ledger."""
+    passed = 0
+
+    def watch(frame, event, called):
+        nonlocal passed
+        in_c = event in ("c_call", "c_return") and called.__name__ in ("commit", "rename", "fsync")
+        in_python = event == "return" and frame.f_code.co_qualname in ("Transaction.append", "Meter.add_noise")
+        passed += in_c or in_python
+        if passed == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    workspace = dpcloak.Workspace(folder)
+    sys.setprofile(watch)
+    workspace.query(COUNT, epsilon=1, fresh=True) if action == "query" else workspace.load()
+
+
+def crashes(workspace, action):
+    """Yields after each death, one step later each time, until the action gets through."""
+    for step in range(1, 99):
+        process = processes.Process(target=die_at, args=(folder_of(workspace), action, step))
+        process.start()
+        process.join()
+        if process.exitcode == 0:
+            assert step > 6
+            return
+        assert process.exitcode == -signal.SIGKILL
+        yield
+    pytest.fail("the action never finished")
+
+
+def test_a_killed_query_never_leaves_an_answer_uncharged(create):
+    workspace = create(shop_rows(20))
+    for _ in crashes(workspace, "query"):
+        workspace.verify_ledger()
+        charges = [line for line in workspace.history() if line["kind"] == "charge"]
+        assert spent(workspace) == len(charges)
+    assert {charge["answered"] for charge in charges} == {False, True}
+
+
+def test_a_killed_load_leaves_a_whole_snapshot(create):
+    rows = shop_rows(20)
+    workspace = create(rows)
+    for _ in crashes(workspace, "load"):
+        assert exact_rows(workspace, COUNT) == [(rows.num_rows,)]
+    assert len(list((folder_of(workspace) / ".dpcloak" / "snapshots").iterdir())) == 1

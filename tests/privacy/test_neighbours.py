@@ -1,0 +1,163 @@
+"""One awkward person must change nothing but the inputs of the noise, and those only within their bounds."""
+
+import math
+import tempfile
+from datetime import date, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from harness.replay import Leak, check_neighbours
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import make_workspace, shop_rows, table_of
+
+from dpcloak.curator import choices
+from dpcloak.curator.curator import Session
+from dpcloak.engines import snapshot
+from dpcloak.engines.cells import Cells
+from dpcloak.plan.cells import Bound
+from dpcloak.sql import locate
+
+MANY_COUNTS = ", ".join(f"COUNT_IF(units = {n})" for n in range(14))
+QUERIES = [
+    "SELECT COUNT(*), COUNT(DISTINCT person) FROM t",
+    "SELECT region, COUNT(*), SUM(spend), AVG(spend) FROM t GROUP BY region",
+    "SELECT month(day), member, SUM(tip), AVG(points), COUNT(DISTINCT person) FROM t GROUP BY 1, 2",
+    "SELECT item, COUNT(*) AS n, AVG(tip) FROM t GROUP BY item HAVING n > 3 ORDER BY n DESC LIMIT 4",
+    "SELECT item, region, SUM(points * units) FROM t GROUP BY item, region",
+    "SELECT tip * 0 AS zero, COUNT(*) FROM t GROUP BY zero",
+    "SELECT points FROM t GROUP BY points",
+    "SELECT SUM(1 / tip), AVG(CAST(item AS INT)), SUM(points * points) FROM t WHERE 10 // units > 0 OR ln(tip) > 0",
+    f"SELECT region, {MANY_COUNTS}, SUM(spend) FROM t GROUP BY region",
+]
+HEAVY = [
+    {"person": 9, "region": region, "item": f"own {n}" if n % 3 else "Tea", "day": date(2025, 1 + n % 4, 1), "spend": 1e9}
+    | {"tip": -0.0 if n % 2 else 1e300, "units": n % 11, "points": 2**62 + n, "member": n % 2 == 0}
+    for n, region in enumerate(["north", "south", "nowhere", "elsewhere", None] * 60)
+]
+
+floats = st.sampled_from([None, math.nan, math.inf, -0.0, 5e-324, 1e308, -1e308, 2.0**53, 0.1, 199.99, -7.0]) | st.floats()
+integers = st.sampled_from([None, 0, 1, -1, 2**63 - 1, -(2**63)]) | st.integers(-(2**63), 2**63 - 1)
+row = st.fixed_dictionaries(
+    {
+        "region": st.sampled_from(["north", "south", "west", "mars", None]),
+        "item": st.sampled_from(["Tea", "12", "1e400", None, "x" * 3000]) | st.text(max_size=3),
+        "day": st.none() | st.dates(),
+        "seen": st.none() | st.datetimes(),
+        "spend": floats,
+        "tip": floats,
+        "units": integers,
+        "points": integers,
+        "member": st.none() | st.booleans(),
+    }
+)
+
+
+def neighbours(folder, others, rows, identifier=-5, **settings):
+    added = table_of([row | {"person": identifier} for row in rows])
+    tables = {"without": others, "with": pa.concat_tables([added, others])}
+    return [make_workspace(Path(folder) / name, table, **settings) for name, table in tables.items()]
+
+
+def check(pair, sql, **price):
+    check_neighbours(*(lambda w=w: w.query(sql, fresh=True, **{"epsilon": 5, "delta": 1e-5} | price) for w in pair))
+
+
+@pytest.fixture(scope="module")
+def heavy_pair(tmp_path_factory):
+    return neighbours(tmp_path_factory.mktemp("heavy"), shop_rows(200), HEAVY)
+
+
+@pytest.mark.parametrize("sql", QUERIES)
+@pytest.mark.parametrize("max_rows", [None, 2])
+def test_a_person_with_hundreds_of_extreme_rows(heavy_pair, sql, max_rows):
+    check(heavy_pair, sql, max_rows=max_rows)
+
+
+@settings(max_examples=12)
+@given(
+    people=st.sampled_from([0, 1, 40]),
+    rows=st.lists(row, min_size=1, max_size=6),
+    repeats=st.sampled_from([1, 50]),
+    queries=st.lists(st.sampled_from(QUERIES), min_size=3, max_size=3, unique=True),
+    epsilon=st.sampled_from([0.01, 1, 50, 1e6]),
+)
+def test_any_awkward_person(people, rows, repeats, queries, epsilon):
+    with tempfile.TemporaryDirectory() as folder:
+        pair = neighbours(folder, shop_rows(people), rows * repeats)
+        for sql in queries:
+            check(pair, sql, epsilon=epsilon)
+
+
+@settings(max_examples=6)
+@given(added=row, person=st.sampled_from(["person", None]))
+def test_any_awkward_row_where_each_row_is_a_person(added, person):
+    others = shop_rows(30)
+    others = others.set_column(0, "person", pa.array(range(others.num_rows)))
+    with tempfile.TemporaryDirectory() as folder:
+        pair = neighbours(folder, others, [added], person=person, one_row_per_person=True)
+        for sql in QUERIES[1::2]:
+            check(pair, sql)
+
+
+@pytest.mark.parametrize("identifier", [-5, 10**6])
+def test_shards_and_samples_that_shift_with_the_data(tmp_path, monkeypatch, identifier):
+    monkeypatch.setattr(snapshot, "ROWS_PER_SHARD", 150)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr(locate, "_EVIDENCE", 0.01)
+    pair = neighbours(tmp_path, shop_rows(300), HEAVY, identifier)
+    for sql in QUERIES[1:4]:
+        check(pair, sql)
+
+
+def test_row_order_does_not_reach_the_sums(tmp_path):
+    tips = [2.0**53, 1.0, 1.0, 0.1, -(2.0**53), 1e-3]
+    rows = [{"person": p, "tip": tip * (p + 1), "seen": datetime(2025, 1, 1)} for p in range(40) for tip in tips]
+    pair = [make_workspace(tmp_path / name, ordered) for name, ordered in (("a", rows), ("b", rows[::-1]))]
+    exact = []
+    totals = Cells.clipped_totals
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Cells, "clipped_totals", lambda *args: exact.append(totals(*args)) or exact[-1])
+        check(pair, "SELECT SUM(tip) FROM t", epsilon=1e6)
+    assert exact[0][0].tolist() == exact[1][0].tolist() != [[0]]
+
+
+def _no_clipping(patch):
+    patch.setattr(Cells, "_factor", lambda cells, bound: "1")
+
+
+def _half_the_sensitivity(patch):
+    honest = Bound.sensitivity.fget
+    patch.setattr(Bound, "sensitivity", property(lambda bound: honest(bound) // 2))
+
+
+def _uncapped_keys(patch):
+    honest = Cells.key_weights
+    patch.setattr(Cells, "key_weights", lambda cells, weights: honest(cells, [*weights, *[weights[-1]] * 999]))
+
+
+def _candidates_from_the_data(patch):
+    honest = choices.cap
+    largest = lambda histogram: 2.0 ** (histogram.levels.max() / 8)  # noqa: E731
+    patch.setattr(choices, "cap", lambda h, search: honest(h, choices.CapSearch(1, largest(h), 3, 3, search.whole)))
+
+
+def _row_count_in_the_receipt(patch):
+    honest = Session.receipt
+
+    def receipt(session):
+        found = honest(session)
+        found.notes.append(str(session._snapshot.path("t").stat().st_size))
+        return found
+
+    patch.setattr(Session, "receipt", receipt)
+
+
+@pytest.mark.parametrize(
+    "plant", [_no_clipping, _half_the_sensitivity, _uncapped_keys, _candidates_from_the_data, _row_count_in_the_receipt]
+)
+def test_the_harness_catches_a_planted_fault(heavy_pair, monkeypatch, plant):
+    plant(monkeypatch)
+    with pytest.raises(Leak):
+        check(heavy_pair, "SELECT item, COUNT(*) FROM t GROUP BY item" if plant is _uncapped_keys else QUERIES[1])
