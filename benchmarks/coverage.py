@@ -38,7 +38,8 @@ def main() -> None:
     counts, sums = (
         np.array(
             duckdb.sql(
-                f"SELECT sum((year(date) = 1997)::INT * {x})::DOUBLE, sum((year(date) = 1998)::INT * {x})::DOUBLE FROM '{source}' GROUP BY customer_id ORDER BY customer_id"
+                f"SELECT sum((year(date) = 1997)::INT * {x})::DOUBLE, sum((year(date) = 1998)::INT * {x})::DOUBLE "
+                f"FROM '{source}' GROUP BY customer_id ORDER BY customer_id"
             ).fetchall()
         )
         for x in (1, amount)

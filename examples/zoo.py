@@ -41,7 +41,11 @@ def main() -> None:
             ("How many animals reported?", "SELECT COUNT(DISTINCT animal) AS animals FROM diary", 0.25),
             ("How many carrots went in all?", "SELECT SUM(carrots) AS carrots FROM diary", 1),
             ("Who has the appetite?", "SELECT species, AVG(carrots) AS a_day FROM diary GROUP BY species", 2),
-            ("Did animal 800 overeat?", "SELECT COUNT(*) AS days FROM diary WHERE animal = 800 AND carrots > 99", 0.5),
+            (
+                "Did animal 800 overeat?",
+                "SELECT COUNT(*) AS days FROM diary WHERE animal = 800 AND carrots > 99",
+                0.5,
+            ),
             ("And on Sunday?", "SELECT SUM(carrots) FROM diary WHERE day = 7", 1),
         ]
         for question, sql, epsilon in questions:

@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 from dpcloak.cli.app import app
 from dpcloak.privacy import entropy
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

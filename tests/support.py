@@ -46,7 +46,10 @@ def shop_rows(people=600, seed=1):
     columns = [
         person,
         rng.choice(["north", "south", "east"], size),
-        pa.array(rng.choice(["Tea", "green tea", "Coffee", "a cake", "12", "50%"], size), mask=rng.random(size) < 0.1),
+        pa.array(
+            rng.choice(["Tea", "green tea", "Coffee", "a cake", "12", "50%"], size),
+            mask=rng.random(size) < 0.1,
+        ),
         day,
         day.astype("datetime64[us]") + rng.integers(86_400, size=size).astype("timedelta64[s]"),
         pa.array(rng.uniform(0, 200, size).round(2), mask=rng.random(size) < 0.1),
@@ -61,10 +64,25 @@ def shop_rows(people=600, seed=1):
 def make_workspace(folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person="person", **settings):
     table = rows if isinstance(rows, pa.Table) else table_of(rows)
     # Stated outright: detection would let the rows decide, and neighbours must share one catalog.
-    kinds = {pa.int64(): "int", pa.string(): "text", pa.float64(): "float", pa.bool_(): "bool", pa.date32(): "date"}
-    columns = {f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema}
+    kinds = {
+        pa.int64(): "int",
+        pa.string(): "text",
+        pa.float64(): "float",
+        pa.bool_(): "bool",
+        pa.date32(): "date",
+    }
+    columns = {
+        f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema
+    }
     workspace = dpcloak.Workspace(folder)
-    workspace.init({"t": table}, person=person, total_epsilon=epsilon, total_delta=delta, columns={"t": columns}, **settings)
+    workspace.init(
+        {"t": table},
+        person=person,
+        total_epsilon=epsilon,
+        total_delta=delta,
+        columns={"t": columns},
+        **settings,
+    )
     return workspace
 
 

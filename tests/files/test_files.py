@@ -49,7 +49,9 @@ def init(tmp_path):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         workspace = dpcloak.Workspace(tmp_path / "w")
-        report = workspace.init({"t": tmp_path / name}, **{"person": "id", "total_epsilon": 1e10, "total_delta": 1e-4} | settings)
+        report = workspace.init(
+            {"t": tmp_path / name}, **{"person": "id", "total_epsilon": 1e10, "total_delta": 1e-4} | settings
+        )
         return workspace, " ".join([*report.notes, *report.tables[0].notes])
 
     return run
@@ -92,7 +94,9 @@ def test_delimited_files(init, name):
 
 def test_other_formats(init, tmp_path):
     records = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
-    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({k: v for k, v in r.items() if v}, default=str) for r in records))
+    (tmp_path / "a.jsonl").write_text(
+        "\n".join(json.dumps({k: v for k, v in r.items() if v}, default=str) for r in records)
+    )
     (tmp_path / "b.csv.gz").write_bytes(gzip.compress(text().encode()))
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "c[1].parquet")
     book = openpyxl.Workbook()
@@ -102,7 +106,9 @@ def test_other_formats(init, tmp_path):
     book.save(tmp_path / "d.xlsx")
     for n, lines in enumerate([text().splitlines()[1:3], text().splitlines()[3:]]):
         (tmp_path / f"part{n}.csv").write_text("\n".join([",".join(HEADER), *lines]))
-    sources = {name[0]: tmp_path / name for name in ("a.jsonl", "b.csv.gz", "c[1].parquet", "d.xlsx", "part*.csv")}
+    sources = {
+        name[0]: tmp_path / name for name in ("a.jsonl", "b.csv.gz", "c[1].parquet", "d.xlsx", "part*.csv")
+    }
     frames = {"pandas": pd.DataFrame(records, index=[9, 4, 7, 1]), "polars": pl.DataFrame(records)}
     workspace = dpcloak.Workspace.create(tmp_path / "w", sources | frames, person="id", total_epsilon=1)
     for name in sources | frames:
@@ -112,8 +118,18 @@ def test_other_formats(init, tmp_path):
 @pytest.mark.parametrize(
     ("content", "setting", "message", "value"),
     [
-        ("id,x\n1,01/02/2025\n2,03/04/2025\n", {"date_format": "%d/%m/%Y"}, "--date-format", date(2025, 2, 1)),
-        ("id,x\n1,13/02/2025\n2,02/13/2025\n3,14/02/2025\n4,01/02/2025\n", {"date_format": "%d/%m/%Y"}, "both", None),
+        (
+            "id,x\n1,01/02/2025\n2,03/04/2025\n",
+            {"date_format": "%d/%m/%Y"},
+            "--date-format",
+            date(2025, 2, 1),
+        ),
+        (
+            "id,x\n1,13/02/2025\n2,02/13/2025\n3,14/02/2025\n4,01/02/2025\n",
+            {"date_format": "%d/%m/%Y"},
+            "both",
+            None,
+        ),
         ("id;x\n1;1,234\n2;5\n", {"decimal": ","}, "--decimal", 1.234),
         ("id;x\n1;1.234\n2;5\n", {"decimal": ","}, "--decimal", 1234),
     ],
@@ -151,7 +167,13 @@ def test_the_owner_hears_what_did_not_fit(init):
     rows = "".join(f"{n},{n},a\n" for n in range(30)) + "30,oops,b\n,5,a\nNA,5,a\n31,7\n"
     facts = {"t": {"x": {"min": 0, "max": 20}, "kind": {"values": ["a"]}}}
     _, notes = init("id,x,kind\n" + rows, columns=facts)
-    for expected in ("1 cells of x", "2 rows have no id", "9 values of x", "1 values of kind", "1 rows have fewer cells"):
+    for expected in (
+        "1 cells of x",
+        "2 rows have no id",
+        "9 values of x",
+        "1 values of kind",
+        "1 rows have fewer cells",
+    ):
         assert expected in notes
 
 
@@ -180,7 +202,9 @@ def test_a_failed_load_leaves_the_last_snapshot_whole(init, tmp_path):
 
 
 def test_a_failed_load_from_memory_keeps_the_earlier_rows(tmp_path):
-    workspace = dpcloak.Workspace.create(tmp_path, {"t": pa.table({"id": [1, 2]})}, person="id", total_epsilon=1)
+    workspace = dpcloak.Workspace.create(
+        tmp_path, {"t": pa.table({"id": [1, 2]})}, person="id", total_epsilon=1
+    )
     with pytest.raises(Error, match="no column id"):
         workspace.load({"t": pa.table({"other": [3]})})
     assert workspace.load().tables[0].rows == 2
@@ -225,10 +249,18 @@ def test_one_row_per_person_is_enforced(init):
         ('"float"', '"float", maximum = 1', "maximum: no such setting"),
         ('"float"', '"int", values = ' + str(list(range(100_001))), "at most 100000"),
         ('person = "id"', "", "give either person"),
-        ('person = "id"', 'person = “id”', "not valid TOML"),
+        ('person = "id"', "person = “id”", "not valid TOML"),
         ("format = 1", "format = 2", "Upgrade dpcloak"),
-        ("[ledger]", '[tables.u]\nsource = "u.csv"\nperson = "id"\ncolumns.id.type = "text"\n[ledger]', "int in t, text in u"),
-        ("[ledger]", '[tables.u]\nsource = "u.csv"\none_row_per_person = true\ncolumns.x.type = "int"\n[ledger]', "u needs a `person`"),
+        (
+            "[ledger]",
+            '[tables.u]\nsource = "u.csv"\nperson = "id"\ncolumns.id.type = "text"\n[ledger]',
+            "int in t, text in u",
+        ),
+        (
+            "[ledger]",
+            '[tables.u]\nsource = "u.csv"\none_row_per_person = true\ncolumns.x.type = "int"\n[ledger]',
+            "u needs a `person`",
+        ),
     ],
     ids=range(10),
 )
@@ -237,3 +269,14 @@ def test_catalog_mistakes_are_named(init, old, new, message):
     edit_catalog(workspace, old, new)
     with pytest.raises(Error, match=message):
         workspace.budget()
+
+
+def test_a_row_of_totals_is_nobody(init):
+    workspace, notes = init(text() + "Total,,,,1241.25\n")
+    assert loaded(workspace) == sorted(ROWS, key=repr)
+    assert "1 rows have no id" in notes
+
+
+def test_a_row_of_totals_is_refused_where_each_row_is_a_person(init):
+    with pytest.raises(Error, match="row of totals"):
+        init(text() + "Total,,,,1241.25\n", person=None, one_row_per_person=True)

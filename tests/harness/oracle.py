@@ -18,12 +18,16 @@ def check_against_duckdb(workspace, tables, sql):
         for name, table in tables.items():
             connection.register(name, table)
         expected = connection.execute(sql).fetchall()
-    found, expected = ([tuple(map(_plain, row)) for row in rows] for rows in (exact_rows(workspace, sql), expected))
+    found, expected = (
+        [tuple(map(_plain, row)) for row in rows] for rows in (exact_rows(workspace, sql), expected)
+    )
     if "ORDER BY" not in sql:
         found, expected = (sorted(rows, key=_exact_part) for rows in (found, expected))
     assert len(found) == len(expected), (found, expected)
     for ours, theirs in zip(found, expected, strict=True):
-        assert ours == tuple(pytest.approx(v, rel=1e-5, abs=1e-3) if isinstance(v, float) else v for v in theirs)
+        assert ours == tuple(
+            pytest.approx(v, rel=1e-5, abs=1e-3) if isinstance(v, float) else v for v in theirs
+        )
 
 
 def _plain(value):
@@ -33,4 +37,9 @@ def _plain(value):
 
 
 def _exact_part(row):
-    return [(value is None, round(value, 1) if isinstance(value, float) else value or 0) if not isinstance(value, str) else (False, value) for value in row]
+    return [
+        (value is None, round(value, 1) if isinstance(value, float) else value or 0)
+        if not isinstance(value, str)
+        else (False, value)
+        for value in row
+    ]

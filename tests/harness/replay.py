@@ -7,14 +7,15 @@ run's, and give the same answer. All noise passes through `Meter`, so this cover
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from dpcloak.answer import rows_of
 from dpcloak.curator.meter import Meter
 from dpcloak.privacy.noise import Laplace
 
 
-class Leak(AssertionError):
-    pass
+class Leak(pytest.fail.Exception):
+    """Not an `Exception`, which the curator would hide."""
 
 
 def check_neighbours(run_without, run_with):
@@ -40,17 +41,24 @@ def _run(request, observe):
     add_noise, choose, select_keys = Meter.add_noise, Meter.choose, Meter.select_keys
 
     def on_noise(meter, noise, exact, *about, **named):
-        return observe(("noise", (noise, exact.shape, about, named), exact), add_noise(meter, noise, exact, *about, **named))
+        return observe(
+            ("noise", (noise, exact.shape, about, named), exact),
+            add_noise(meter, noise, exact, *about, **named),
+        )
 
     def on_choice(meter, mechanism, candidates, scores, prior, purpose):
         result = choose(meter, mechanism, candidates, scores, prior, purpose)
-        meter.steps[-1]["chosen"] = observe(("choice", (mechanism, candidates, prior, purpose), scores), result)
+        meter.steps[-1]["chosen"] = observe(
+            ("choice", (mechanism, candidates, prior, purpose), scores), result
+        )
         return meter.steps[-1]["chosen"]
 
     def on_keys(meter, selection, batches, schema):
         batches = list(batches)
         # By repr, so that keys which compare equal but print differently count as different.
-        weights = {repr(k): int(w) for keys, totals in batches for k, w in zip(rows_of(keys), totals, strict=True)}
+        weights = {
+            repr(k): int(w) for keys, totals in batches for k, w in zip(rows_of(keys), totals, strict=True)
+        }
         return observe(("keys", (selection, schema), weights), select_keys(meter, selection, batches, schema))
 
     with mock.patch.multiple(Meter, add_noise=on_noise, choose=on_choice, select_keys=on_keys):
@@ -59,7 +67,9 @@ def _run(request, observe):
 
 def _visible(answer):
     shown = answer.to_dict()
-    return repr(shown | {"schema": answer.table.schema, "receipt": shown["receipt"] | {"id": "", "data_as_of": ""}})
+    return repr(
+        shown | {"schema": answer.table.schema, "receipt": shown["receipt"] | {"id": "", "data_as_of": ""}}
+    )
 
 
 def _check_noise(noise, before, after):
@@ -80,7 +90,9 @@ def _check_choice(mechanism, before, after):
 
 def _check_keys(selection, before, after):
     moves = [move for key in before.keys() | after.keys() if (move := after.get(key, 0) - before.get(key, 0))]
-    if len(moves) > len(selection.weights) or not all(0 < move <= selection.weights[len(moves) - 1] for move in moves):
+    if len(moves) > len(selection.weights) or not all(
+        0 < move <= selection.weights[len(moves) - 1] for move in moves
+    ):
         raise Leak(f"one person moved {len(moves)} keys by {set(moves)}")
     _check_noise(selection.noise, [0] * len(moves), moves)
 

@@ -45,10 +45,13 @@ def test_a_hair_over_the_budget_is_refused(workspace):
 
 @pytest.mark.parametrize(
     "price",
-    [{"epsilon": e} for e in (0, -1, math.nan, math.inf, 1e20, "a lot", "1e999999999", True, None)]
+    [
+        {"epsilon": e}
+        for e in (0, -1, math.nan, math.inf, 1e20, "a lot", "1e999999999", "1." + "1" * 5000, True, None)
+    ]
     + [{"epsilon": 1, "delta": d} for d in (-1e-9, math.nan, 0.99)]
     + [{"epsilon": 1, "max_rows": n} for n in (0, 1.5)],
-    ids=str,
+    ids=lambda price: str(price)[:40],
 )
 def test_nonsense_prices_are_refused(shop, price):
     with pytest.raises(Error) as refusal:
@@ -67,7 +70,9 @@ def test_delta_is_proportional_and_charged_only_when_needed(workspace):
 
 def test_the_same_request_is_free_even_with_no_budget_left(workspace):
     first = workspace.query(COUNT, epsilon=3)
-    again = dpcloak.Workspace(folder_of(workspace)).query("select  count(*) as n -- again\nfrom T;", epsilon="3.0")
+    again = dpcloak.Workspace(folder_of(workspace)).query(
+        "select  count(*) as n -- again\nfrom T;", epsilon="3.0"
+    )
     assert again.to_dict() == first.to_dict() | {"receipt": first.to_dict()["receipt"] | {"replayed": True}}
     assert workspace.answer(first.receipt.id).table.equals(first.table)
     assert spent(workspace) == 3
@@ -77,7 +82,13 @@ def test_what_makes_a_request_a_new_one(workspace):
     def is_new(sql=COUNT, **price):
         return not workspace.query(sql, **{"epsilon": 0.1} | price).receipt.replayed
 
-    assert [is_new(), is_new(), is_new(fresh=True), is_new(epsilon=0.2), is_new(max_rows=2)] == [1, 0, 1, 1, 1]
+    assert [is_new(), is_new(), is_new(fresh=True), is_new(epsilon=0.2), is_new(max_rows=2)] == [
+        1,
+        0,
+        1,
+        1,
+        1,
+    ]
     assert is_new(f"{COUNT} WHERE item = 'Tea'")
     assert is_new(f"{COUNT} WHERE item = 'tea'")
     workspace.load()  # the same data: replay must not tell whether it changed
@@ -145,7 +156,9 @@ def test_changing_who_is_protected_must_be_recorded(workspace, edit):
         lambda w: ledger_file(w).write_bytes(b""),
         lambda w: ledger_file(w).write_bytes(b"not a database" * 99),
         lambda w: tamper(w, "DELETE FROM entries WHERE number > 3"),
-        lambda w: tamper(w, """UPDATE summary SET state = replace(state, '"epsilon":"2"', '"epsilon":"0"')"""),
+        lambda w: tamper(
+            w, """UPDATE summary SET state = replace(state, '"epsilon":"2"', '"epsilon":"0"')"""
+        ),
         lambda w: shutil.copy(folder_of(w) / "backup", ledger_file(w)),
     ],
     ids=["deleted", "emptied", "overwritten", "cut short", "totals edited", "old copy"],
@@ -155,10 +168,15 @@ def test_a_damaged_ledger_stops_everything_until_it_is_restored(workspace, damag
     workspace.backup_ledger(backup)
     workspace.query(COUNT, epsilon=2)
     damage(workspace)
-    for action in (workspace.init, workspace.load, workspace.budget, lambda: workspace.query(COUNT, epsilon=2)):
+    for action in (
+        workspace.init,
+        workspace.load,
+        workspace.budget,
+        lambda: workspace.query(COUNT, epsilon=2),
+    ):
         with pytest.raises(Error, match="ledger restore"):
             action()
-    workspace.restore_ledger(backup, spent_epsilon=2)
+    workspace.restore_ledger(backup, spent_epsilon=2, spent_delta=2e-6)
     workspace.load({"t": rows})
     assert workspace.budget()["delta"]["left"] == pytest.approx(1e-6)
     workspace.query(COUNT, epsilon=1)
@@ -176,7 +194,7 @@ def test_restore_needs_a_loss_and_this_workspaces_backup(workspace, create, tmp_
     ledger_file(workspace).unlink()
     with pytest.raises(Error, match="another workspace"):
         workspace.restore_ledger(tmp_path / "foreign", spent_epsilon=0)
-    workspace.restore_ledger(spent_epsilon=5)
+    workspace.restore_ledger(spent_epsilon=5, spent_delta=0)
     assert workspace.budget()["epsilon"] == {"total": 3, "spent": 5, "left": 0}
 
 
@@ -209,6 +227,44 @@ def test_the_ledger_holds_nothing_about_the_data(create):
         workspace = create(shop_rows(people))
         workspace.query(COUNT, epsilon=1)
         random = ("time", "ledger", "snapshot", "id", "previous", "state", "replay_key", "content")
-        return [{k: v for k, v in entry.items() if k not in random} for entry in workspace._ledger().history()]
+        return [
+            {k: v for k, v in entry.items() if k not in random} for entry in workspace._ledger().history()
+        ]
 
     assert entries(5) == entries(500)
+
+
+def test_restore_cannot_forget_spending_that_is_still_readable(workspace):
+    workspace.query(COUNT, epsilon=2)
+    tamper(workspace, "UPDATE answers SET content = x'00'")
+    with pytest.raises(Error, match="still shows ε = 2"):
+        workspace.restore_ledger(spent_epsilon=0)
+    with pytest.raises(Error, match="--spent-delta"):
+        workspace.restore_ledger(spent_epsilon=2)
+    workspace.restore_ledger(spent_epsilon=2, spent_delta=0)
+    edit_catalog(workspace, 'person = "person"', 'person = "units"')
+    with pytest.raises(Error, match="ledger amend"):
+        workspace.load()
+
+
+def test_another_id_in_the_catalog_is_no_ground_for_a_restore(workspace):
+    edit_catalog(workspace, 'id = "', 'id = "0')
+    with pytest.raises(Error, match="names another"):
+        workspace.restore_ledger(spent_epsilon=0)
+
+
+def test_renaming_a_table_does_not_hide_a_change_of_person(workspace):
+    edit_catalog(workspace, "tables.t", "tables.renamed")
+    edit_catalog(workspace, 'person = "person"', 'person = "units"')
+    with pytest.raises(Error, match="ledger amend"):
+        workspace.load()
+    workspace.amend_ledger()
+    workspace.load()
+
+
+def test_a_fault_of_our_own_shows_no_values(workspace, monkeypatch):
+    monkeypatch.setattr(Cells, "clipped_totals", lambda *_: {}["secret"])
+    with pytest.raises(Error, match=r"KeyError in .*charge stands") as failure:
+        workspace.query(COUNT, epsilon=1)
+    assert "secret" not in str(failure.value)
+    assert failure.value.__context__ is None

@@ -12,7 +12,9 @@ import dpcloak
 
 COUNT = "SELECT COUNT(*) FROM t"
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["dpcloak.workspace", "dpcloak.owner.init", "dpcloak.owner.frames", "pandas", "pytest", "support"])
+processes.set_forkserver_preload(
+    ["dpcloak.workspace", "dpcloak.owner.init", "dpcloak.owner.frames", "pandas", "pytest", "support"]
+)
 
 
 def race(folder, barrier):
@@ -42,7 +44,10 @@ def die_at(folder, action, step):
     def watch(frame, event, called):
         nonlocal passed
         in_c = event in ("c_call", "c_return") and called.__name__ in ("commit", "rename", "fsync")
-        in_python = event == "return" and frame.f_code.co_qualname in ("Transaction.append", "Meter.add_noise")
+        in_python = event == "return" and frame.f_code.co_qualname in (
+            "Transaction.append",
+            "Meter.add_noise",
+        )
         passed += in_c or in_python
         if passed == step:
             os.kill(os.getpid(), signal.SIGKILL)

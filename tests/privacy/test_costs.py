@@ -38,7 +38,9 @@ def test_calibrated_gaussian_meets_its_price_by_an_independent_accountant(price)
     sigma = Gaussian.calibrated(4, rho_within(price)).spread
 
     def delta(sigma):
-        losses = pld.from_discrete_gaussian_mechanism(sigma, sensitivity=2, value_discretization_interval=1e-3)
+        losses = pld.from_discrete_gaussian_mechanism(
+            sigma, sensitivity=2, value_discretization_interval=1e-3
+        )
         return losses.get_delta_for_epsilon(float(price.epsilon))
 
     assert delta(sigma) <= price.delta < delta(sigma * 0.6)
@@ -99,7 +101,9 @@ def test_public_mechanisms_keep_shape_and_never_overflow():
     noisy = mechanisms.laplace(np.full(50, 2**63 - 1), sensitivity=1000, epsilon=1)
     assert 2**63 - 20_000 < min(noisy) < 2**63 < max(noisy)
     assert mechanisms.exponential([0.5, 900.25, 3], sensitivity=0.5, epsilon=1) == 1
-    kept = mechanisms.select_keys({"rare": 1, "b": 900, "a": 500}, max_keys_per_person=2, epsilon=1, delta=1e-6)
+    kept = mechanisms.select_keys(
+        {"rare": 1, "b": 900, "a": 500}, max_keys_per_person=2, epsilon=1, delta=1e-6
+    )
     assert list(kept) == ["a", "b"]
 
 

@@ -32,12 +32,21 @@ QUERIES = [
     f"SELECT region, {MANY_COUNTS}, SUM(spend) FROM t GROUP BY region",
 ]
 HEAVY = [
-    {"person": 9, "region": region, "item": f"own {n}" if n % 3 else "Tea", "day": date(2025, 1 + n % 4, 1), "spend": 1e9}
+    {
+        "person": 9,
+        "region": region,
+        "item": f"own {n}" if n % 3 else "Tea",
+        "day": date(2025, 1 + n % 4, 1),
+        "spend": 1e9,
+    }
     | {"tip": -0.0 if n % 2 else 1e300, "units": n % 11, "points": 2**62 + n, "member": n % 2 == 0}
     for n, region in enumerate(["north", "south", "nowhere", "elsewhere", None] * 60)
 ]
 
-floats = st.sampled_from([None, math.nan, math.inf, -0.0, 5e-324, 1e308, -1e308, 2.0**53, 0.1, 199.99, -7.0]) | st.floats()
+floats = (
+    st.sampled_from([None, math.nan, math.inf, -0.0, 5e-324, 1e308, -1e308, 2.0**53, 0.1, 199.99, -7.0])
+    | st.floats()
+)
 integers = st.sampled_from([None, 0, 1, -1, 2**63 - 1, -(2**63)]) | st.integers(-(2**63), 2**63 - 1)
 row = st.fixed_dictionaries(
     {
@@ -61,7 +70,9 @@ def neighbours(folder, others, rows, identifier=-5, **settings):
 
 
 def check(pair, sql, **price):
-    check_neighbours(*(lambda w=w: w.query(sql, fresh=True, **{"epsilon": 5, "delta": 1e-5} | price) for w in pair))
+    check_neighbours(
+        *(lambda w=w: w.query(sql, fresh=True, **{"epsilon": 5, "delta": 1e-5} | price) for w in pair)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +124,9 @@ def test_shards_and_samples_that_shift_with_the_data(tmp_path, monkeypatch, iden
 
 def test_row_order_does_not_reach_the_sums(tmp_path):
     tips = [2.0**53, 1.0, 1.0, 0.1, -(2.0**53), 1e-3]
-    rows = [{"person": p, "tip": tip * (p + 1), "seen": datetime(2025, 1, 1)} for p in range(40) for tip in tips]
+    rows = [
+        {"person": p, "tip": tip * (p + 1), "seen": datetime(2025, 1, 1)} for p in range(40) for tip in tips
+    ]
     pair = [make_workspace(tmp_path / name, ordered) for name, ordered in (("a", rows), ("b", rows[::-1]))]
     exact = []
     totals = Cells.clipped_totals
@@ -134,13 +147,17 @@ def _half_the_sensitivity(patch):
 
 def _uncapped_keys(patch):
     honest = Cells.key_weights
-    patch.setattr(Cells, "key_weights", lambda cells, weights: honest(cells, [*weights, *[weights[-1]] * 999]))
+    patch.setattr(
+        Cells, "key_weights", lambda cells, weights: honest(cells, [*weights, *[weights[-1]] * 999])
+    )
 
 
 def _candidates_from_the_data(patch):
     honest = choices.cap
     largest = lambda histogram: 2.0 ** (histogram.levels.max() / 8)  # noqa: E731
-    patch.setattr(choices, "cap", lambda h, search: honest(h, choices.CapSearch(1, largest(h), 3, 3, search.whole)))
+    patch.setattr(
+        choices, "cap", lambda h, search: honest(h, choices.CapSearch(1, largest(h), 3, 3, search.whole))
+    )
 
 
 def _row_count_in_the_receipt(patch):
@@ -155,9 +172,19 @@ def _row_count_in_the_receipt(patch):
 
 
 @pytest.mark.parametrize(
-    "plant", [_no_clipping, _half_the_sensitivity, _uncapped_keys, _candidates_from_the_data, _row_count_in_the_receipt]
+    "plant",
+    [
+        _no_clipping,
+        _half_the_sensitivity,
+        _uncapped_keys,
+        _candidates_from_the_data,
+        _row_count_in_the_receipt,
+    ],
 )
 def test_the_harness_catches_a_planted_fault(heavy_pair, monkeypatch, plant):
     plant(monkeypatch)
     with pytest.raises(Leak):
-        check(heavy_pair, "SELECT item, COUNT(*) FROM t GROUP BY item" if plant is _uncapped_keys else QUERIES[1])
+        check(
+            heavy_pair,
+            "SELECT item, COUNT(*) FROM t GROUP BY item" if plant is _uncapped_keys else QUERIES[1],
+        )

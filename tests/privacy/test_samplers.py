@@ -56,10 +56,24 @@ def test_the_exact_path_alone_gives_the_same_law(family, monkeypatch):
 
 def test_float_brackets_hold_the_true_variate(monkeypatch):
     rng = np.random.default_rng(0)
-    prefixes = np.array([1, 2, 2**52, 2**53 - 2, 2**53 - 1, *(rng.integers(2**53, size=3000) >> rng.integers(45, size=3000))]) | 1
+    prefixes = (
+        np.array(
+            [
+                1,
+                2,
+                2**52,
+                2**53 - 2,
+                2**53 - 1,
+                *(rng.integers(2**53, size=3000) >> rng.integers(45, size=3000)),
+            ]
+        )
+        | 1
+    )
     monkeypatch.setattr(entropy, "random_bits", lambda bits, size: prefixes)
     with mpmath.workdps(40):
-        for prefix, low, high in zip(*(part.tolist() for part in entropy._bracketed(len(prefixes))), strict=True):
+        for prefix, low, high in zip(
+            *(part.tolist() for part in entropy._bracketed(len(prefixes))), strict=True
+        ):
             assert low <= -mpmath.log(mpmath.mpf(prefix + 1) / 2**53)
             assert high >= -mpmath.log(mpmath.mpf(prefix) / 2**53)
 

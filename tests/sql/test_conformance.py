@@ -31,7 +31,9 @@ def test_sharded_tables_give_the_same_answers(tmp_path, monkeypatch, kind):
 def test_the_oracle_catches_a_planted_fault(create, monkeypatch):
     monkeypatch.setitem(render._TOTAL, "<", "({0} <= {1})")
     with pytest.raises(AssertionError):
-        check_against_duckdb(create(shop_rows()), {"t": shop_rows()}, "SELECT COUNT(*) FROM t WHERE units < 5")
+        check_against_duckdb(
+            create(shop_rows()), {"t": shop_rows()}, "SELECT COUNT(*) FROM t WHERE units < 5"
+        )
 
 
 @pytest.mark.parametrize("sql", statements(HERE / "refused.sql"))
@@ -57,8 +59,12 @@ def test_a_refusal_points_at_its_place(shop):
         ("units" + " + 1" * 5000 + " > 0", "nested too deeply"),
         ("nullif(" * 20 + "units" + ", 1)" * 20 + " > 0", "too large"),
         ("sqrt(" * 20 + "tip" + ")" * 20 + " > 0", "too intricate"),
+        (f"item = '{'x' * 1001}'", "at most 1,000 characters"),
+        ("regexp_matches(item, '(a|b){999}')", "repeats"),
+        (" OR ".join(f"item || '{n}' = 'x'" for n in range(30)), "functions that make text"),
+        ("member GROUP BY " + ", ".join(f"points + {n}" for n in range(13)), "at most 12 keys"),
     ],
-    ids=["length", "brackets", "prefixes", "chain", "doubling", "guards"],
+    ids=["length", "brackets", "prefixes", "chain", "doubling", "guards", "text", "repeats", "built", "keys"],
 )
 def test_limits_are_refused(shop, condition, limit):
     with pytest.raises(Error, match=limit):
@@ -66,4 +72,8 @@ def test_limits_are_refused(shop, condition, limit):
 
 
 def test_long_flat_conditions_are_fine(shop):
-    check_against_duckdb(shop, {"t": shop_rows()}, "SELECT COUNT(*) FROM t WHERE " + " OR ".join(f"points = {n}" for n in range(300)))
+    check_against_duckdb(
+        shop,
+        {"t": shop_rows()},
+        "SELECT COUNT(*) FROM t WHERE " + " OR ".join(f"points = {n}" for n in range(300)),
+    )

@@ -83,10 +83,10 @@ def _typed(value: Any, kind: Type) -> Any:
 
 class Column(_Facts):
     type: Type
-    values: tuple[Any, ...] | None = Field(None, min_length=1, max_length=MAX_DECLARED_VALUES)
+    values: tuple[Any, ...] | None = Field(default=None, min_length=1, max_length=MAX_DECLARED_VALUES)
     min: Any = None
     max: Any = None
-    bins: tuple[Any, ...] | None = Field(None, max_length=MAX_DECLARED_VALUES)
+    bins: tuple[Any, ...] | None = Field(default=None, max_length=MAX_DECLARED_VALUES)
     date_format: str | None = None
 
     @field_validator("min", "max")
@@ -123,10 +123,10 @@ class Column(_Facts):
 class TextFormat(_Facts):
     """How cells are written. `header_row`, `decimal` and `date_format` also apply to other file formats."""
 
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    header_row: int | None = Field(None, ge=1, le=10_000)
+    header_row: int | None = Field(default=None, ge=1, le=10_000)
     date_format: str | None = None
     missing: tuple[str, ...] | None = None
 

@@ -124,7 +124,9 @@ def restore(
     context: typer.Context,
     spent_epsilon: Annotated[str, typer.Option(metavar="E", help="Spent since the backup; with none, ever.")],
     file: Annotated[Path | None, typer.Argument(help="A backup, if there is one.")] = None,
-    spent_delta: Annotated[str | None, typer.Option(metavar="D", help="Default: in proportion to ε.")] = None,
+    spent_delta: Annotated[
+        str | None, typer.Option(metavar="D", help="Likewise, if the budget has a δ.")
+    ] = None,
     folder: FolderOption = None,
 ) -> None:
     """Replace a missing or damaged ledger. If unsure what was spent, state too much."""

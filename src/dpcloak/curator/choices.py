@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dpcloak.plan.cells import STEPS_PER_OCTAVE
 
 _SMALLEST, _LARGEST = -40 * STEPS_PER_OCTAVE, 64 * STEPS_PER_OCTAVE
-_CAP_LEVELS = 48 * STEPS_PER_OCTAVE
+_CAP_LEVELS = 36 * STEPS_PER_OCTAVE
 _SCALE_WINDOW = 3 * STEPS_PER_OCTAVE
 _DOUBT_PER_OCTAVE = 0.25
 
@@ -60,8 +60,10 @@ class CapSearch:
 
 def cap(histogram: Histogram, search: CapSearch) -> Choice:
     floor, ceiling, first = search.floor, search.ceiling, _level(search.floor)
-    levels = np.arange(first, max(first, _level(min(ceiling, floor * _size(_CAP_LEVELS)))) + 1)
-    exceeding = histogram.count((histogram.signs > 0) & (histogram.levels > levels[:, None]))
+    levels = np.arange(first, max(first, _level(min(ceiling, floor * float(_size(_CAP_LEVELS))))) + 1)
+    # The last candidate stands for all that lies beyond it too.
+    theirs = np.minimum(histogram.levels, levels[-1])
+    exceeding = histogram.count((histogram.signs > 0) & (theirs > levels[:, None]))
     caps = np.minimum(np.floor(_size(levels) + 1e-9) if search.whole else _size(levels), ceiling)
     log_prior = -search.steepness * math.log(2) * (levels - first) / STEPS_PER_OCTAVE
     return Choice(caps.tolist(), (-np.maximum(exceeding - search.above, 0)).tolist(), log_prior.tolist())

@@ -1,7 +1,9 @@
 """The path of every release: replay or charge, then read, then keep the answer."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dpcloak import answer as stored
@@ -10,6 +12,7 @@ from dpcloak.curator.meter import Meter
 from dpcloak.curator.private_cells import PrivateCells
 from dpcloak.engines.cells import with_cells
 from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.cells import CellSpec
@@ -19,8 +22,8 @@ _Result = TypeVar("_Result")
 _NOTES = [
     "Protects one person with all their rows in all tables, whether present or absent. "
     "Only what dpcloak.toml states is treated as public.",
-    "Intervals cover the noise. They do not cover what clipping to a cap or a range removed, "
-    "or groups too small to show.",
+    "Intervals cover the noise, not clipping: a person above a cap counts only as the cap, however far "
+    "above they are. Nor do they cover groups too small to show.",
 ]
 
 
@@ -78,6 +81,18 @@ class Curator:
         """The charge is on disk before `method` can read anything, and is never refunded."""
         self.snapshot.require_present()
         request_id = self.ledger.charge(terms.cost, request, self.state)
-        answer = method(Session(request_id, terms, self.snapshot, self.load.time))
+        answer = _discreetly(method, Session(request_id, terms, self.snapshot, self.load.time))
         self.ledger.keep_answer(request_id, replay_key, stored.dumps(answer))
         return answer
+
+
+def _discreetly(method: Callable[[Session], Answer], session: Session) -> Answer:
+    """A fault's message and traceback may hold exact values, so only its kind and place come out."""
+    try:
+        return method(session)
+    except Error:
+        raise
+    except Exception as fault:
+        place = traceback.extract_tb(fault.__traceback__)[-1]
+        what = f"{type(fault).__name__} in {Path(place.filename).name}, line {place.lineno}"
+    raise Error(f"dpcloak failed ({what}), and the charge stands. Please report this with the request.")

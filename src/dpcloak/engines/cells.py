@@ -22,6 +22,7 @@ from dpcloak.engines.shards import Shards
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.plan.cells import (
+    MAX_KEY_LENGTH,
     SAMPLE_ONE_IN,
     STEPS_PER_OCTAVE,
     Bound,
@@ -30,6 +31,7 @@ from dpcloak.plan.cells import (
     Statistic,
     WeightedNorm,
 )
+from dpcloak.plan.expression import Expr
 from dpcloak.plan.relation import has_one_row_per_person
 
 _KEY_BATCH = 1 << 20
@@ -40,7 +42,10 @@ _Result = TypeVar("_Result")
 def with_cells(snapshot: Snapshot, spec: CellSpec, use: Callable[["Cells"], _Result]) -> _Result:
     spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent))
     try:
-        with suppress(duckdb.Error, pa.ArrowException, OSError), connect(snapshot.catalog.engine, spill) as connection:
+        with (
+            suppress(duckdb.Error, pa.ArrowException, OSError),
+            connect(snapshot.catalog.engine, spill) as connection,
+        ):
             return use(Cells(connection, snapshot, spec))
     finally:
         shutil.rmtree(spill, ignore_errors=True)
@@ -49,6 +54,15 @@ def with_cells(snapshot: Snapshot, spec: CellSpec, use: Callable[["Cells"], _Res
         "The engine could not finish, and the charge stands. The owner should check the free disk space "
         "and the [engine] memory setting, and run `dpcloak load`."
     )
+
+
+def _open_key(key: Expr) -> str:
+    sql = render(key)
+    if key.type is Type.TEXT:
+        # Counting bytes is free, and cutting is not.
+        return f"CASE WHEN strlen({sql}) > {MAX_KEY_LENGTH} THEN left({sql}, {MAX_KEY_LENGTH}) ELSE {sql} END"
+    # Adding zero turns -0.0 into 0.0. They group together, and the one shown would be one person's.
+    return f"{sql} + 0" if key.type is Type.FLOAT else sql
 
 
 class Cells:
@@ -77,10 +91,8 @@ class Cells:
     def _cells_sql(self, rows: str, blocks: list[str]) -> str:
         spec = self._spec
         values = [f"{bounding.row_value(column)} AS v{index}" for index, column in enumerate(spec.columns)]
-        # Adding zero turns -0.0 into 0.0. They group together, and the one shown would be one person's.
         values += [
-            f"{render(key)}{' + 0' if key.type is Type.FLOAT else ''} AS {name}"
-            for key, name in zip(spec.open_keys, self._open, strict=True)
+            f"{_open_key(key)} AS {name}" for key, name in zip(spec.open_keys, self._open, strict=True)
         ]
         group, joins = "0", []
         for b, block in enumerate(spec.blocks):

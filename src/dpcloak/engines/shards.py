@@ -1,7 +1,7 @@
 """Running one statement on each range of people in turn, so that DuckDB's hash tables stay in the cache.
 
-A statement picks its range with `in_shard(person)`. Where the ranges end depends on the data. No result does: each person lies in exactly one range, and what
-the ranges return is only ever added up as integers.
+A statement picks its range with `in_shard(person)`. Where the ranges end depends on the data. No result
+does: each person lies in exactly one range, and what the ranges return is only ever added up as integers.
 """
 
 import itertools

@@ -45,8 +45,8 @@ class Damaged(Error):
         self.what = what
         super().__init__(
             f"The ledger {what}, so nothing can be released: what was spent is unknown. "
-            "Run `dpcloak ledger restore BACKUP --spent-epsilon E`, stating what was spent since the backup, "
-            "or, with no backup, `dpcloak ledger restore --spent-epsilon E`, stating all that was ever spent."
+            "Run `dpcloak ledger restore [BACKUP] --spent-epsilon E --spent-delta D`, stating what was spent "
+            "since the backup or, with no backup, all that was ever spent."
         )
 
 

@@ -1,9 +1,10 @@
 """Creating, verifying, backing up and restoring a ledger."""
 
+import json
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -58,24 +59,51 @@ def backup(ledger: Ledger, target: Path) -> None:
 
 def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost) -> None:
     """Replace a lost ledger by a backup, or by a new one of size `total`, and record `spent` on top."""
-    try:
-        verify(ledger)
-    except Damaged:
-        pass
-    else:
+    if _is_whole(ledger):
         raise Error("The ledger is whole, and restoring would forget later spending. Nothing was changed.")
+    if _is_whole(Ledger(ledger.store.path.parent, None)):
+        raise Error(
+            "The ledger is whole, but dpcloak.toml names another. Put this one's id back under [ledger] or, if "
+            f"it belongs to another workspace, move {ledger.store.path} away first."
+        )
+    readable = _still_readable(ledger)
     with _drafted(ledger.store.path) as draft:
         if source:
             _copy(_verified_backup(source, ledger.id), draft)
         with draft.transaction(creating=not source) as transaction:
             if not source:
                 transaction.append("create", ledger=ledger.id, total=cost_json(total))
+            if not (transaction.state.spent + spent).covers(readable.spent):
+                raise Error(
+                    f"The damaged ledger still shows {readable.spent} spent in all, and this would record only "
+                    f"{transaction.state.spent + spent}. State more. Nothing was changed."
+                )
             transaction.append("restore", cost=cost_json(spent), from_backup=bool(source))
+            if not readable.pins.items() <= transaction.state.pins.items():
+                transaction.append("pin", tables=readable.pins)
         # The journal goes too: SQLite would apply it to the new file.
         aside = f"ledger-damaged-{secrets.token_hex(4)}"
         for old in list(ledger.store.path.parent.glob("ledger.sqlite*")):
             old.rename(old.with_stem(aside))
         ledger.high_water.unlink(missing_ok=True)
+
+
+def _is_whole(ledger: Ledger) -> bool:
+    try:
+        verify(ledger)
+    except Damaged:
+        return False
+    return True
+
+
+def _still_readable(ledger: Ledger) -> State:
+    """What the intact entries of a damaged ledger add up to."""
+    state = State()
+    with suppress(sqlite3.Error), closing(ledger.store.connect()) as connection:
+        for body, recorded in connection.execute("SELECT body, hash FROM entries ORDER BY number"):
+            if digest(body) == recorded:
+                state = state.after(json.loads(body))
+    return state
 
 
 def _verified_backup(source: Path, ledger_id: str | None) -> Store:

@@ -103,7 +103,7 @@ def raise_budget(folder: Folder, epsilon: Number | None, delta: Number | None) -
             f"The budget is {total} already. Give the new total with --total-epsilon or --total-delta."
         )
     document = tomlkit.parse(read_text(folder.path))
-    document["budget"].update(written)  # type: ignore[union-attr]
+    document["budget"].update(written)
     ledger.raise_budget(total)
     folder.write_catalog(tomlkit.dumps(document))
 
@@ -117,8 +117,11 @@ def restore(folder: Folder, backup: Path | None, epsilon: Number, delta: Number 
             if exact(epsilon, "The spent epsilon") == 0
             else checked_epsilon(epsilon, "The spent epsilon")
         )
-        spent_delta = (
-            total.delta * spent / total.epsilon if delta is None else checked_delta(delta, "The spent delta")
+        spent_delta = checked_delta(delta or 0, "The spent delta")
+    if spent and total.delta and delta is None:
+        raise Error(
+            f"State the δ that was spent too, with --spent-delta. Unless requests named their own, it was at "
+            f"most {float(min(total.delta, total.delta * spent / total.epsilon)):g}."
         )
     ledger = folder.ledger(catalog)
     folder.make_private()

@@ -59,7 +59,7 @@ def complete_table(
         k: v for k, v in detection.layout.model_dump(exclude_none=True).items() if getattr(given, k) is None
     }:
         if "csv" in table:
-            table["csv"].update(added)  # type: ignore[union-attr]
+            table["csv"].update(added)
         else:
             table["csv"] = inline(added)
     if given.encoding is None and layout.encoding == "cp1252":
@@ -67,7 +67,7 @@ def complete_table(
             f"{path.name} is not Unicode, and is read as Western European. If it is not, set `csv.encoding`."
         )
     if declared:
-        for column, facts in table["columns"].items():  # type: ignore[union-attr]
+        for column, facts in table["columns"].items():
             layout_here = detection.columns[raw.column(column).header].date_format
             if layout_here and "date_format" not in facts:
                 facts["date_format"] = layout_here

@@ -72,8 +72,12 @@ def require_agreement(catalog: Catalog, state: State) -> None:
         raise Error(
             f"{CATALOG_FILE} gives the budget as {catalog.budget.cost}, but the ledger has {state.total}. {advice}."
         )
+    # A new table in place of one that has gone may be the same table under another name.
+    loaded = state.load.fingerprints.keys() if state.load else set()
+    gone = [state.pins[name] for name in sorted(loaded - set(map(name_key, catalog.tables)))]
     for name, table in catalog.tables.items():
-        pinned = state.pins.get(name_key(name), table.protection)
+        likely = gone[0] if gone and table.protection not in gone else table.protection
+        pinned = state.pins.get(name_key(name), likely)
         if changed := [
             f"{key} was {pinned[key]!r}" for key, now in table.protection.items() if now != pinned[key]
         ]:

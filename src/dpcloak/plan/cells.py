@@ -11,6 +11,8 @@ from dpcloak.plan.expression import Expr
 from dpcloak.plan.relation import Relation
 
 MAX_GROUPS = 1_000_000
+MAX_KEY_LENGTH = 256
+"""Undeclared text keys are cut to this many characters, since each of a person's rows may need a cell."""
 MAX_VALUE = 2.0**62
 """Numbers are clamped to this size before they are added."""
 STEPS_PER_OCTAVE = 8

@@ -21,8 +21,8 @@ def exact(number: Number, name: str) -> Fraction:
         written = Decimal(str(number))
     except ArithmeticError:
         written = Decimal("NaN")
-    if not written.is_finite() or abs(written.adjusted()) > _MAX_DIGITS:
-        raise ValueError(f"{name} must be a finite number such as 0.5 or 1e-6, not {number!r}.")
+    if not written.is_finite() or max(abs(written.adjusted()), len(written.as_tuple().digits)) > _MAX_DIGITS:
+        raise ValueError(f"{name} must be a finite number such as 0.5 or 1e-6, not {number!r:.40}.")
     return Fraction(written)
 
 

@@ -80,7 +80,7 @@ def _total(value: Expr, facts: Facts) -> Total:
     # A bare column is clamped by the total itself.
     value = value if value.op == "column" else facts.clamped(value)
     low, high = np.clip(np.nan_to_num(range_of(value, facts.ranges())), -MAX_VALUE, MAX_VALUE)
-    return Total(value, float(low), float(high))
+    return Total(value, float(min(low, high)), float(max(low, high)))
 
 
 def _distinct_people(call: Node, distinct: Node, rows: Binder, facts: Facts) -> Expr:

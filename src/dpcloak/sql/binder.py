@@ -9,7 +9,7 @@ from dpcloak.catalog.model import Type
 from dpcloak.errors import choices_hint
 from dpcloak.plan.expression import Expr, literal, test
 from dpcloak.sql import functions
-from dpcloak.sql.coercion import NULL, Mismatch, cast, converted, number, unified
+from dpcloak.sql.coercion import NULL, Mismatch, cast, converted, number, text, unified
 from dpcloak.sql.functions import FUNCTIONS
 from dpcloak.sql.parse import Node, Refusal, allow_only, text_of
 
@@ -80,7 +80,7 @@ class Binder:
             case exp.Paren():
                 return self(node.this)
             case exp.Literal():
-                return literal(node.this, Type.TEXT) if node.is_string else number(node.this)
+                return text(node.this) if node.is_string else number(node.this)
             case exp.Boolean():
                 return literal(bool(node.this), Type.BOOL)
             case exp.Null():
@@ -98,6 +98,8 @@ class Binder:
                 return self._cast(node)
             case exp.Extract():
                 return functions.date_part(node.this.name, self(node.expression))
+            case exp.DayOfWeek():  # what sqlglot makes of EXTRACT(dow FROM …)
+                return functions.date_part("dow", self(node.this))
             case exp.Pow():
                 return self._call(node, "pow", node.this, node.expression)
             case exp.Substring():

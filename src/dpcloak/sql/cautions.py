@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from dpcloak.catalog.model import Type
 from dpcloak.plan.cells import MAX_GROUPS
 from dpcloak.plan.expression import Expr
 from dpcloak.privacy.costs import WEAK_EPSILON
@@ -31,6 +32,10 @@ def cautions(
             "The NULL group holds rows whose key is missing or outside its declared values or range."
         )
     for result, estimate in estimates.items():
+        if result.type is Type.INT and (np.abs(estimate.values[groups]) >= 2.0**63).any():
+            found.append(
+                f"{labels[result]} is NULL where it is too large for an integer. Cast to DOUBLE first."
+            )
         margins = (estimate.high - estimate.low)[groups] / 2
         if swamped := int(
             (margins > np.maximum(np.abs(estimate.values[groups]) * _NOISY_FRACTION, 1e-6)).sum()
@@ -63,10 +68,8 @@ def _about_selection(plan: Plan, selected: int) -> str:
     names = ", ".join(plan.query.labels[plan.query.keys[key]] for key in plan.spec.open_keys)
     if selected == MAX_GROUPS // plan.spec.declared_groups:
         return f"Only the {selected:,} commonest values of {names} fit the limit of {MAX_GROUPS:,} groups."
-    assert plan.keys
-    threshold = plan.terms.allotment.key_selection(plan.keys.share, plan.keys.max_keys).threshold_in_people
     more = "" if plan.one_row else " (more, if those people have many values each)"
     return (
-        f"Values of {names} that fewer than about {threshold:,.0f} people share{more} are left out. "
+        f"Values of {names} that fewer than about {plan.threshold:,.0f} people share{more} are left out. "
         "Declaring `values` or a range in dpcloak.toml shows them all."
     )

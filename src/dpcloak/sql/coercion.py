@@ -6,7 +6,7 @@ from datetime import date, datetime, time
 from typing import Any
 
 from dpcloak.catalog.model import MOMENTS, NUMBERS, Type
-from dpcloak.plan.expression import Expr, literal
+from dpcloak.plan.expression import MAX_BUILT_TEXT, Expr, literal
 
 NULL = literal(None, Type.INT)
 """An untyped NULL. It takes whichever type its place needs."""
@@ -27,6 +27,12 @@ def number(text: str) -> Expr:
     if not math.isfinite(value):
         raise Mismatch("This is not a number that a query can use; they go up to about 1e308.")
     return literal(value, Type.FLOAT)
+
+
+def text(written: str) -> Expr:
+    if len(written) > MAX_BUILT_TEXT:
+        raise Mismatch(f"Text in a query may have at most {MAX_BUILT_TEXT:,} characters. Shorten it.")
+    return literal(written, Type.TEXT)
 
 
 def converted(expr: Expr, kind: Type) -> Expr:

@@ -90,9 +90,9 @@ def _coarsened(expr: Expr) -> Expr:
         return expr.with_args(*map(_coarsened, expr.args))
     if expr.op in ("date_trunc", "date_part") and expr.value != "second":
         unit = expr.value if expr.value in _NUMPY_UNITS else "day"
-    elif expr.op == "strftime" and not re.search(r"%-?[^-aAbBdGjmuUVwWxyY%]", expr.value):
-        unit = "day"
-    elif expr.op in ("cast", "last_day") and expr.type is Type.DATE:
+    elif (expr.op == "strftime" and not re.search(r"%-?[^-aAbBdGjmuUVwWxyY%]", expr.value)) or (
+        expr.op in ("cast", "last_day") and expr.type is Type.DATE
+    ):
         unit = "day"
     else:
         return expr
@@ -102,6 +102,7 @@ def _coarsened(expr: Expr) -> Expr:
 class _Domains:
     def __init__(self, facts: Facts, conditions: Sequence[Expr]) -> None:
         self.conditions = conditions
+        self.listed = 0
         self.facts = Facts({col: _narrowed(col, known, conditions) for col, known in facts.declared.items()})
 
     def atoms(self, expr: Expr) -> Atoms | None:
@@ -128,6 +129,8 @@ class _Domains:
             if result.op == "literal":
                 found.append(result.value)
             elif (atoms := self.atoms(result)) is not None:
+                self.listed += _size(atoms)
+                _require_few(self.listed)
                 found += _combinations([result], atoms)[0].to_pylist()
             else:
                 return None
@@ -172,7 +175,7 @@ def _moments(declared: Column, unit: Any, kind: pa.DataType) -> pa.Array | None:
     if declared.min is None or declared.max is None:
         return None
     first, last = np.datetime64(declared.min, unit), np.datetime64(declared.max, unit)
-    if (last - first).astype(int) >= MAX_RANGE_MOMENTS:
+    if last - first >= np.timedelta64(MAX_RANGE_MOMENTS, unit):
         return None
     return pa.array(np.arange(first, last + 1).astype("datetime64[us]")).cast(kind)
 

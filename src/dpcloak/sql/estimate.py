@@ -41,6 +41,9 @@ def estimate(aggregate: Aggregate, measured: Measured, miss: float) -> Estimate:
         values = noisy.values if tally in measured.counts else _all_rows(measured)
     margin = noisy.margin(miss)
     low, high = np.minimum(values, noisy.values - margin), np.maximum(values, noisy.values + margin)
+    if tally in measured.thresholds:
+        # A count that barely passed may be a far smaller one that was lucky.
+        low = np.where(low < measured.thresholds[tally], np.minimum(values, 1), low)
     if aggregate.type is Type.INT:
         return Estimate(np.rint(values), np.floor(low + 1e-6), np.ceil(high - 1e-6))
     return Estimate(values, low, high)
@@ -78,7 +81,7 @@ def _mean(count: Noisy, distances: Noisy, centre: float, total: Total, miss: flo
     high = np.where(clear, centre + d * n / spare + half_width, np.inf)
     values = centre + d / np.maximum(n, max(count_margin, 1e-3))
     ends = [end if abs(end) < MAX_VALUE else np.sign(end) * np.inf for end in (total.low, total.high)]
-    return Estimate(*(np.clip(series, *ends) for series in (values, low, high)))
+    return Estimate(*(np.clip(series, ends[0], ends[1]) for series in (values, low, high)))
 
 
 def clearly_occupied(measured: Measured, candidates: int) -> NDArray[np.bool_]:

@@ -19,7 +19,6 @@ from dpcloak.sql.ranges import Range, range_of
 from dpcloak.sql.select import Finish
 
 _MISS = round(1 - CONFIDENCE, 12)
-_LARGEST_INT = np.nextafter(2.0**63, 0)
 Positions = NDArray[np.intp]
 
 
@@ -108,8 +107,7 @@ def _noiseless_numbers(expr: Expr, noisy: set[Expr]) -> Iterator[Expr]:
 
 
 def _array(values: Floats, kind: Type) -> pa.Array:
-    finite = np.isfinite(values)
-    values = np.where(finite, values, 0.0) + 0.0
-    if kind is Type.INT:
-        return pa.array(np.clip(values, -_LARGEST_INT, _LARGEST_INT).astype(np.int64), mask=~finite)
-    return pa.array(values, mask=~finite)
+    """NULL where the type cannot hold the value."""
+    fits = np.abs(values) < (2.0**63 if kind is Type.INT else np.inf)
+    values = np.where(fits, values, 0.0) + 0.0
+    return pa.array(values.astype(np.int64) if kind is Type.INT else values, mask=~fits)

@@ -12,6 +12,7 @@ from dpcloak.plan.expression import Expr, literal, test
 from dpcloak.sql.coercion import NULL, Mismatch, cast, constant, converted, floating, moment, numeric, unified
 
 MAX_PATTERN = 200
+MAX_REPEATS = 100
 MAX_REPLACEMENT = 50
 
 _UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
@@ -71,6 +72,8 @@ def like(text: Expr, pattern: Expr, escape: Expr | None, *, ignore_case: bool) -
     wildcards = {"%": ".*", "_": "."}
     pieces = re.findall(f"{mark}.|." if mark else ".", _pattern(pattern), re.DOTALL)
     regex = "".join(wildcards.get(piece) or f"\\x{{{ord(piece[-1]):x}}}" for piece in pieces)
+    if pieces.count("%") > 2:
+        regex = f"({regex})"  # DuckDB turns a plain expression back into LIKE, but not one with a group
     return test("matches", converted(text, Type.TEXT), value=f"(?s{'i' if ignore_case else ''})^{regex}$")
 
 
@@ -162,6 +165,9 @@ def _strftime(value: Expr, layout: Expr) -> Expr:
 
 
 def _matches(text: Expr, pattern: Expr) -> Expr:
+    counted = re.findall(r"\{(?:\d*,)?(\d+),?\}", _pattern(pattern))
+    if sum(map(int, counted)) > MAX_REPEATS:
+        raise Mismatch(f"A pattern's {{n}} repeats may add up to at most {MAX_REPEATS}. Use + or * instead.")
     return test("matches", converted(text, Type.TEXT), value=_pattern(pattern))
 
 

@@ -1,12 +1,12 @@
 """The measuring half of a query: choose the caps, then take the noisy sums. It sees only paid results."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dpcloak.curator.choices import CapSearch
 from dpcloak.curator.curator import Session
 from dpcloak.curator.private_cells import PrivateCells
-from dpcloak.plan.cells import Bound, Norm, Part, Tally, WeightedNorm, power_of_two_below
+from dpcloak.plan.cells import MAX_VALUE, Bound, Norm, Part, Tally, WeightedNorm, power_of_two_below
 from dpcloak.sql.locate import Location, Purse, locate, reach
 from dpcloak.sql.measured import Measured
 from dpcloak.sql.planner import ALL_ROWS, CountMeasure, Plan, SumMeasure
@@ -26,6 +26,7 @@ _FOR_COUNTS = _Caution(share=0.16, above=2.5, steepness=3)
 _FOR_SUMS = _Caution(share=0.18, above=2, steepness=2.5)
 # Those far from the centre are often one whole group, whose mean clipping would drag toward the others'.
 _FOR_MEANS = _Caution(share=0.3, above=1, steepness=2.5)
+_FAR_ABOVE = 2.0**34
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class _Measuring:
                 [count.tally, ALL_ROWS] if count.with_rest else [count.tally], capped.bound
             )
         sums = [
-            self._cap_sum(m, location, norm, None if plan.one_row else weights_of.get(m.tally))
-            for m, location, norm in zip(plan.sums, located, norms, strict=True)
+            self._cap_sum(m, location, None if plan.one_row else weights_of.get(m.tally))
+            for m, location in zip(plan.sums, located, strict=True)
         ]
         labels = [m.label for m in plan.counts] + [m.label for m in plan.sums]
         requests = [(c.bound, c.purse.left, label) for c, label in zip(counts + sums, labels, strict=True)]
@@ -94,6 +95,7 @@ class _Measuring:
             self.result.open_keys, self.open_groups = selected, max(1, selected.num_rows)
             if keys.counts_rows:
                 self.result.counts[ALL_ROWS] = weights
+                self.result.thresholds[ALL_ROWS] = self.plan.threshold
 
     def _norm(self, measure: SumMeasure, location: Location) -> Norm:
         part = Part(measure.total, measure.tally if location.centre else None, location.centre)
@@ -110,18 +112,33 @@ class _Measuring:
         cap, above = self._choose_cap(norm, purse, count.label, 1, ceiling, _FOR_COUNTS)
         return _Capped(Bound(norm, cap), purse, above)
 
-    def _cap_sum(self, measure: SumMeasure, location: Location, norm: Norm, weights: Bound | None) -> _Capped:
-        farthest, purse = reach(measure.total, location.centre), location.purse
+    def _cap_sum(self, measure: SumMeasure, location: Location, weights: Bound | None) -> _Capped:
+        farthest, purse, norm = (
+            reach(measure.total, location.centre),
+            location.purse,
+            self._norm(measure, location),
+        )
         if measure.rows_per_person is not None:
             return _Capped(Bound(norm, measure.rows_per_person * farthest, weights), purse)
         ceiling = farthest * (1 if self.plan.one_row else weights.cap if weights else math.inf)
         statistic = WeightedNorm(norm, weights) if weights else norm
         caution = _FOR_MEANS if measure.tally else _FOR_SUMS
-        cap, above = self._choose_cap(statistic, purse, measure.label, min(location.floor, ceiling), ceiling, caution)
+        cap, above = self._choose_cap(
+            statistic, purse, measure.label, min(location.floor, ceiling), ceiling, caution
+        )
+        if location.floor * _FAR_ABOVE < cap < min(ceiling, MAX_VALUE):
+            # Most values were tiny, as rounding residue is, and the rest may lie beyond the search's end.
+            return self._cap_sum(measure, replace(location, floor=cap / 4, purse=Purse(purse.left)), weights)
         return _Capped(Bound(norm, cap, weights), purse, above)
 
     def _choose_cap(
-        self, norm: Norm | WeightedNorm, purse: Purse, label: str, floor: float, ceiling: float, caution: _Caution
+        self,
+        norm: Norm | WeightedNorm,
+        purse: Purse,
+        label: str,
+        floor: float,
+        ceiling: float,
+        caution: _Caution,
     ) -> tuple[float, float]:
         """The cap, and about how many people it leaves above it.
 
@@ -133,10 +150,14 @@ class _Measuring:
         concentrated = self.allotment.concentrated
         share = purse.take(max(0.02, caution.share * groups**-0.2 / (3 if concentrated else 1)))
         # An L2 cap removes more from the totals than the norm by which people exceed it.
-        above = round(caution.above * (0.4 if concentrated else 1) * groups * self.allotment.noise(purse.left).spread)
+        above = round(
+            caution.above * (0.4 if concentrated else 1) * groups * self.allotment.noise(purse.left).spread
+        )
         epsilon = float(self.allotment.choice_epsilon(share))
         # The prior acts like steepness / ε more people above. It may be steep where that is few beside them.
         steepness = min(caution.steepness + epsilon * above / 4, 12)
-        search = CapSearch(floor, ceiling, above, steepness, whole=caution is _FOR_COUNTS and not concentrated)
+        search = CapSearch(
+            floor, ceiling, above, steepness, whole=caution is _FOR_COUNTS and not concentrated
+        )
         cap = self.cells.choose_cap(norm, share, f"cap for {label}", search)
         return cap, 0.0 if cap >= ceiling else max(above, steepness / 2 / epsilon)

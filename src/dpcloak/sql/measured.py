@@ -12,6 +12,8 @@ from dpcloak.plan.noisy import Noisy
 class Measured:
     open_keys: pa.Table | None = None
     counts: dict[Tally, Noisy] = field(default_factory=dict)
+    thresholds: dict[Tally, float] = field(default_factory=dict)
+    """For a count that also selected the keys: what it had to reach."""
     rest: tuple[Tally, Noisy] | None = None
     """The rows outside one of the counts."""
     sums: dict[Total, Noisy] = field(default_factory=dict)

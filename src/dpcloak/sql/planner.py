@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Integral
 
-from dpcloak.catalog.model import Catalog
+from dpcloak.catalog.model import Catalog, Type
 from dpcloak.engines.public import rehearse
 from dpcloak.errors import Error
 from dpcloak.plan.cells import CellColumn, CellSpec, Part, Tally, Total
-from dpcloak.plan.expression import TRUE
+from dpcloak.plan.expression import TRUE, Expr
 from dpcloak.plan.price import Offer, Terms
 from dpcloak.plan.relation import has_one_row_per_person
 from dpcloak.sql.domains import key_blocks
@@ -18,6 +18,7 @@ ALL_ROWS = Tally(TRUE)
 MAX_KEYS_PER_PERSON = 64
 """For selecting keys. The threshold grows only with its logarithm, so one generous value serves all data."""
 MAX_FIXED_ROWS = 10**9
+MAX_TEXT_STEPS = 40
 
 _KEY_SHARE = Fraction(3, 5)
 
@@ -66,6 +67,12 @@ class Plan:
     counts: tuple[CountMeasure, ...]
     sums: tuple[SumMeasure, ...]
 
+    @property
+    def threshold(self) -> float:
+        """About how many people a selected key needs."""
+        assert self.keys
+        return self.terms.allotment.key_selection(self.keys.share, self.keys.max_keys).threshold_in_people
+
 
 def plan_query(query: Query, catalog: Catalog, offer: Offer, max_rows: int | None) -> Plan:
     if max_rows is not None and not (isinstance(max_rows, Integral) and 1 <= max_rows <= MAX_FIXED_ROWS):
@@ -74,6 +81,7 @@ def plan_query(query: Query, catalog: Catalog, offer: Offer, max_rows: int | Non
     rows_per_person = 1 if one_row else max_rows and int(max_rows)
     tallies, totals = _needed(query)
     row_values = [*query.conditions, *query.keys, *(t.condition for t in tallies), *(t.value for t in totals)]
+    _require_little_text(row_values)
     rehearse([*row_values, *query.finish.expressions()])
     blocks, open_keys = key_blocks(list(query.keys), query.facts, query.conditions)
     if open_keys:
@@ -118,6 +126,13 @@ def plan_query(query: Query, catalog: Catalog, offer: Offer, max_rows: int | Non
     spec = CellSpec(query.rows, tuple(blocks), tuple(open_keys), tuple(dict.fromkeys(columns)))
     shares = [measure.share for measure in counts] + [measure.share for measure in sums]
     return Plan(query, spec, _best_terms(offer, keys, shares), one_row, keys, counts, sums)
+
+
+def _require_little_text(row_values: list[Expr]) -> None:
+    """The engine holds each step's text for thousands of rows at once, and all may be one person's."""
+    steps = {node for value in row_values for node in value.walk() if node.type is Type.TEXT and node.args}
+    if sum(len(step.args) if step.op == "concat" else step.op != "case" for step in steps) > MAX_TEXT_STEPS:
+        raise Error(f"A query may use at most {MAX_TEXT_STEPS} functions that make text. Simplify it.")
 
 
 def _needed(query: Query) -> tuple[dict[Tally, str], dict[Total, str]]:

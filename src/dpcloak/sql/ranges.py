@@ -84,7 +84,7 @@ def _apply(node: Expr, ranges: list[Range]) -> Range:
             low, high = _quotient(ranges[0], ranges[1])
             return np.trunc(low), np.trunc(high)
         case "modulo":
-            reach = _magnitude(ranges[1])[1] - (node.type is Type.INT)
+            reach = np.maximum(_magnitude(ranges[1])[1] - (node.type is Type.INT), 0)
             return np.clip(low, -reach, 0), np.clip(high, 0, reach)
         case "power":
             return _power(ranges[0], ranges[1], node.args[1])

@@ -14,6 +14,7 @@ from dpcloak.sql.scope import Facts, Scope
 from dpcloak.sql.sources import bind_source
 
 MAX_AGGREGATES = 50
+MAX_KEYS = 12
 _RAW_ROWS = "would show people's own values. Put it inside COUNT, SUM or AVG, or add it to GROUP BY."
 
 
@@ -129,7 +130,7 @@ class _Select:
 
     def _ordinal(self, node: Node) -> int:
         count = len(self.select.expressions)
-        if not 1 <= node.to_py() <= count:  # type: ignore[operator]
+        if not 1 <= node.to_py() <= count:
             raise Refusal(node, f"There is no item {text_of(node)} in the SELECT list. Use 1 to {count}.")
         return int(node.name) - 1
 
@@ -139,9 +140,10 @@ class _Select:
             raise Refusal(
                 node, "Each of these groups is one person, so none could be shown. Group by a trait."
             )
-        self.labels.setdefault(
-            self.keys.setdefault(key, column(f"k{len(self.keys)}", key.type)), text_of(node)
-        )
+        result = self.keys.setdefault(key, column(f"k{len(self.keys)}", key.type))
+        self.labels.setdefault(result, text_of(node))
+        if len(self.keys) > MAX_KEYS:
+            raise Refusal(node, f"A query may group by at most {MAX_KEYS} keys. Leave some out.")
 
     def _aggregate(self, node: Node) -> Expr:
         aggregate = bind_aggregate(node, self._row_binder(), self.facts)

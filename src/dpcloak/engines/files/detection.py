@@ -103,9 +103,8 @@ class Detection:
         self.columns = {c.header: self.columns.get(c.header) or self._remaining(c) for c in wanted}
 
     def _text(self, column: RawColumn) -> _Text:
-        cell = parsing.cleaned(
-            column, [*parsing.MISSING_OTHERWISE, *(self.layout.missing or ()), column.header]
-        )
+        marks = [*parsing.MISSING_OTHERWISE, *parsing.FOOTERS, *(self.layout.missing or ()), column.header]
+        cell = parsing.cleaned(column, marks)
         grouped = f"SELECT {column.sql}, count(*) AS n FROM {self.raw.rows} GROUP BY 1"
         table = f"values_{column.sql}"
         self.connection.execute(

@@ -83,7 +83,8 @@ def _delimiter(connection: Connection, path: Path, layout: TextFormat, scratch: 
         raise Error(f"{path.name} is empty. It needs at least a row of column names.")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch, delete=False) as sample:
         sample.writelines(lines)
-    query = f"SELECT Delimiter FROM sniff_csv({file_literal(Path(sample.name))}, null_padding = true, all_varchar = true)"
+    file = file_literal(Path(sample.name))
+    query = f"SELECT Delimiter FROM sniff_csv({file}, null_padding = true, all_varchar = true)"
     return str(connection.execute(query).fetchall()[0][0])
 
 

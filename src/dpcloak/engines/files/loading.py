@@ -28,7 +28,8 @@ def load_table(
     connection: Connection, folder: Path, snapshot: Snapshot, name: str, scratch: Path
 ) -> TableReport:
     table = snapshot.catalog.tables[name]
-    staged, notes = [], []
+    staged = []
+    notes: list[str] = []
     for index, path in enumerate(source_files(folder, table.source)):
         raw = open_raw(connection, path, table.csv, table.sheet, scratch)
         with reading(path.name):
@@ -70,8 +71,19 @@ def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, not
     if kind != "parquet":
         connection.execute(f"CREATE TEMP TABLE {staging} AS FROM {rows}")
         rows = staging
+    if not table.person and kind in ("csv", "sheet"):
+        _require_no_footer(connection, raw)
     notes += _about_cells(connection, rows, raw.path.name, table)
     return f"SELECT {', '.join(f'v{index}' for index in range(len(typed)))} FROM {rows}"
+
+
+def _require_no_footer(connection: Connection, raw: RawFile) -> None:
+    """With no person column to tell it by, a row of totals would count as a person."""
+    first = f"trim(CAST({raw.columns[0].sql} AS VARCHAR))"
+    marked = f"{first} IN ({', '.join(map(quoted, parsing.FOOTERS))})"
+    count, word = _one_row(connection, f"SELECT count(*), min({first}) FROM {raw.rows} WHERE {marked}")
+    if count == 1:
+        raise Error(f"{raw.path.name} has a row that starts with {word!r}. Remove that row of totals.")
 
 
 def _is_a_record(raw: RawFile) -> str:

@@ -25,6 +25,14 @@ MISSING_OTHERWISE = (
 )
 """In text these may be real values: NA is also Namibia."""
 
+FOOTERS = tuple(
+    spelling(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum")
+    for spelling in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+)
+"""In place of a person, these mark a row that adds up everyone else's."""
+
 _SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ", %H:%M", ", %H:%M:%S")
 _INTEGER_TYPES = {
@@ -51,7 +59,7 @@ def trimmed(sql: str) -> str:
 
 def missing_marks(column: Column, layout: TextFormat, *, is_person: bool) -> list[str]:
     if column.type is not Type.TEXT or is_person:
-        return [*MISSING_OTHERWISE, *(layout.missing or ())]
+        return [*MISSING_OTHERWISE, *(layout.missing or ()), *(FOOTERS if is_person else ())]
     marks = MISSING_TEXT if layout.missing is None else ("", *layout.missing)
     return [mark for mark in marks if mark not in (column.values or ())] or ["\x01"]
 

@@ -196,7 +196,8 @@ def _sheet_rows(connection: Connection, path: Path, layout: TextFormat, sheet: s
 
 def _json_rows(connection: Connection, copy: Path) -> tuple[str, list[str]]:
     objects = f"read_json_objects({file_literal(copy)}, format = 'auto')"
-    keys = f"SELECT unnest(k) AS key, generate_subscripts(k, 1) AS place FROM (SELECT json_keys(json) AS k FROM {objects})"
+    lists = f"SELECT json_keys(json) AS k FROM {objects}"
+    keys = f"SELECT unnest(k) AS key, generate_subscripts(k, 1) AS place FROM ({lists})"
     headers = [
         row[0]
         for row in connection.execute(
