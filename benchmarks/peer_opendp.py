@@ -45,18 +45,26 @@ def query(name: str, path: str, groups: str, rows: str) -> dict:
         split_evenly_over=1,
         margins=[dp.polars.Margin(max_length=200_000_000)],
     )
-    grouped = context.query().truncate_per_group(int(rows)).truncate_num_groups(int(groups))
+    # The default, keep="sample", fails in OpenDP 0.16 with "multiple fields with name".
+    grouped = context.query().truncate_num_groups(int(groups), by=[key], keep="first")
+    grouped = grouped.truncate_per_group(int(rows), by=[key])
     if name == "Q1":
         measures = [
-            dp.len().alias("n"),
-            pl.col("spend").fill_nan(0.0).fill_null(0.0).dp.sum((0.0, 200.0)).alias("total"),
+            dp.len(signed=True).alias("n"),
+            # In cents: OpenDP adds far more noise to a float sum, to cover its rounding.
+            (pl.col("spend") * 100)
+            .cast(pl.Int64, strict=False)
+            .fill_null(0)
+            .dp.sum((0, 20_000))
+            .alias("total"),
         ]
         result = (
             grouped.group_by(key).agg(measures).with_keys(pl.LazyFrame({key: REGIONS})).release().collect()
         )
+        result = result.with_columns(total=pl.col("total") / 100)
         result = result.with_columns(mean=pl.col("total") / pl.col("n").clip(1))
     else:
-        result = grouped.group_by(key).agg(dp.len().alias("n")).release().collect()
+        result = grouped.group_by(key).agg(dp.len(signed=True).alias("n")).release().collect()
     seconds = time.perf_counter() - start
     return {
         "seconds": seconds,

@@ -131,7 +131,8 @@ def _write(connection: Connection, rows: str, table: Table, target: Path) -> Non
     elif not table.public:
         columns.append(f"row_number() OVER () AS {identifier(ADDED_PERSON)}")
     query = f"SELECT {', '.join(columns)} FROM ({rows}) {ending}"
-    connection.execute(f"COPY ({query}) TO {quoted(str(target))} (FORMAT parquet, COMPRESSION lz4)")
+    # Parquet's dictionaries do most of the shrinking, and even lz4 on top slows each query by a tenth.
+    connection.execute(f"COPY ({query}) TO {quoted(str(target))} (FORMAT parquet, COMPRESSION uncompressed)")
 
 
 def _require_one_row_each(connection: Connection, stored: str, name: str, person: str) -> None:
