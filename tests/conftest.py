@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from support import make_workspace, shop_rows
+from support import make_mall, make_workspace, mall_tables, shop_rows
 from typer.testing import CliRunner
 
 from dpcloak.cli.app import app
@@ -31,6 +31,12 @@ def create(tmp_path):
 def shop(tmp_path_factory):
     """600 people with a few rows each, and a budget that tests need not think about."""
     return make_workspace(tmp_path_factory.mktemp("shop"), shop_rows())
+
+
+@pytest.fixture(scope="session")
+def mall(tmp_path_factory):
+    """Likewise with several tables; see `mall_tables`."""
+    return make_mall(tmp_path_factory.mktemp("mall"), mall_tables())
 
 
 @pytest.fixture

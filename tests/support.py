@@ -61,9 +61,8 @@ def shop_rows(people=600, seed=1):
     return pa.table(columns, schema=SCHEMA)
 
 
-def make_workspace(folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person="person", **settings):
-    table = rows if isinstance(rows, pa.Table) else table_of(rows)
-    # Stated outright: detection would let the rows decide, and neighbours must share one catalog.
+def declared(table, facts):
+    """Types are stated outright: detection would let the rows decide, and neighbours must share one catalog."""
     kinds = {
         pa.int64(): "int",
         pa.string(): "text",
@@ -71,16 +70,18 @@ def make_workspace(folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person
         pa.bool_(): "bool",
         pa.date32(): "date",
     }
-    columns = {
-        f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema
-    }
+    return {f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema}
+
+
+def make_workspace(folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person="person", **settings):
+    table = rows if isinstance(rows, pa.Table) else table_of(rows)
     workspace = dpcloak.Workspace(folder)
     workspace.init(
         {"t": table},
         person=person,
         total_epsilon=epsilon,
         total_delta=delta,
-        columns={"t": columns},
+        columns={"t": declared(table, facts)},
         **settings,
     )
     return workspace
@@ -102,3 +103,53 @@ def edit_catalog(workspace, old, new):
     path = folder_of(workspace) / "dpcloak.toml"
     assert old in path.read_text(encoding="utf-8")
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+
+
+def mall_tables(people=300, seed=2):
+    """`t` as in the shop, with a row for each person, orders and their lines, and two public tables."""
+    rng, visits = np.random.default_rng(seed), shop_rows(people)
+    users = {
+        "person": np.arange(20, people + 60),
+        "band": rng.choice(["young", "middle", "old"], people + 40),
+        "age": pa.array(rng.integers(18, 80, people + 40), mask=rng.random(people + 40) < 0.1),
+        "home": rng.choice(["north", "south", "west"], people + 40),
+    }
+    buyers = np.repeat(np.arange(people), rng.poisson(1.5, people))
+    orders = {
+        "id": 1000 + np.arange(len(buyers)),
+        "person": buyers,
+        "placed": np.datetime64("2025-01-01") + rng.integers(120, size=len(buyers)),
+    }
+    bought = np.repeat(orders["id"], rng.integers(4, size=len(buyers)))
+    lines = {
+        "order_id": bought,
+        "product": rng.choice(["pen", "ink", "pad"], len(bought)),
+        "quantity": rng.integers(1, 6, len(bought)),
+    }
+    regions = {"name": ["north", "south", "west"], "zone": ["cold", "warm", "warm"], "tax": [0.1, 0.2, None]}
+    tags = {
+        "product": ["pen", "pen", "ink", "pad", "pad"],
+        "tag": ["cheap", "writes", "writes", "cheap", "paper"],
+    }
+    tables = {"users": users, "orders": orders, "lines": lines, "regions": regions, "tags": tags}
+    return {"t": visits, **{name: pa.table(columns) for name, columns in tables.items()}}
+
+
+def make_mall(folder, tables, **settings):
+    facts = {
+        "t": FACTS,
+        "users": {"band": {"values": ["young", "middle", "old"]}, "age": {"min": 0, "max": 100}},
+        "orders": {"placed": FACTS["day"]},
+        "lines": {"product": {"values_from": "tags.product"}, "quantity": {"min": 1, "max": 5}},
+    }
+    workspace = dpcloak.Workspace(folder)
+    workspace.init(
+        tables,
+        person="person",
+        one_row_per_person=["users"],
+        public=["regions", "tags"],
+        references={"lines.order_id": "orders.id"},
+        columns={name: declared(table, facts.get(name, {})) for name, table in tables.items()},
+        **{"total_epsilon": 1e12, "total_delta": 0.1} | settings,
+    )
+    return workspace

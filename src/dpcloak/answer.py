@@ -15,7 +15,12 @@ ANSWER_FORMAT = 1
 CONFIDENCE = 0.95
 _HTML_ROWS = 200
 
-Interval = tuple[float | None, float | None]
+CLIPPING_NOTE = (
+    "Intervals cover the noise, not clipping: a person above a cap counts only as the cap, however far "
+    "above they are. Nor do they cover groups too small to show."
+)
+
+Interval = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,8 @@ class Receipt:
     """What a request cost and how the price was used. Nothing in it is an exact fact about the data."""
 
     id: str
-    epsilon: float
+    epsilon: float | None
+    """None inside an allowance that adds ρ."""
     delta: float
     rho: float | None
     allowance: str | None
@@ -31,6 +37,7 @@ class Receipt:
     steps: list[dict[str, Any]]
     data_as_of: str
     replayed: bool
+    mock: bool
     notes: list[str]
 
 
@@ -76,10 +83,8 @@ class Answer:
         """The object that `--format json` prints."""
         return {
             "columns": self.table.column_names,
-            "rows": [
-                [v.isoformat() if isinstance(v, date) else v for v in row] for row in rows_of(self.table)
-            ],
-            "intervals": {name: [list(pair) for pair in pairs] for name, pairs in self.intervals.items()},
+            "rows": _for_json(rows_of(self.table)),
+            "intervals": {name: _for_json(pairs) for name, pairs in self.intervals.items()},
             "confidence": self.confidence,
             "warnings": self.warnings,
             "receipt": asdict(self.receipt),
@@ -102,15 +107,31 @@ class Answer:
 
     def _remarks(self, shown: int) -> list[str]:
         more = [f"… and {self.table.num_rows - shown:,} more rows"] if shown < self.table.num_rows else []
-        return [*more, *(f"Warning: {warning}" for warning in self.warnings), price_line(self.receipt)]
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return [
+            *more,
+            *warnings,
+            f"{price_line(self.receipt)} Intervals cover the noise, not the caps on each person.",
+        ]
+
+
+def _for_json(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
+    return [[value.isoformat() if isinstance(value, date) else value for value in row] for row in rows]
 
 
 def rows_of(table: pa.Table) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
+def price_text(epsilon: float | None, delta: float, rho: float | None, allowance: str | None) -> str:
+    amount = f"ρ = {rho:.4g}" if epsilon is None else f"ε = {epsilon:g}"
+    return f"{amount}, δ = {delta:.4g}" + (f" from the allowance {allowance}" if allowance else "")
+
+
 def price_line(receipt: Receipt) -> str:
-    price = f"ε = {receipt.epsilon:g}, δ = {receipt.delta:g}"
+    price = price_text(receipt.epsilon, receipt.delta, receipt.rho, receipt.allowance)
+    if receipt.mock:
+        return f"This rehearsal was free. On the data it would cost {price}."
     if receipt.replayed:
         return f"Stored answer {receipt.id}, free this time; it cost {price}."
     return f"Answer {receipt.id} cost {price}."
@@ -133,7 +154,11 @@ def display_cells(answer: Answer, limit: int | None = None) -> tuple[list[str], 
     return header, [list(row) for row in zip(*columns, strict=True)]
 
 
-def _with_interval(value: float | None, low: float | None, high: float | None) -> tuple[str, str]:
+def _with_interval(value: Any, low: Any, high: Any) -> tuple[str, str]:
+    if value is None:
+        return "NULL", ""
+    if isinstance(value, date):
+        return str(value), f"{low or '-∞'} to {high or '∞'}"
     # Digits far below the width of the interval are noise.
     width = high - low if low is not None and high is not None and high > low else abs(value or 1) / 100
     decimals = 0 if isinstance(value, int) else next((d for d in range(15) if width * 10**d >= 10), 15)
@@ -144,31 +169,37 @@ def _with_interval(value: float | None, low: float | None, high: float | None) -
     return text(value, "NULL"), f"{text(low, '-∞')} to {text(high, '∞')}"
 
 
-def dumps(answer: Answer) -> bytes:
-    """An Arrow stream: the columns, then each interval's two ends, with the rest as JSON metadata."""
-    arrays = [*answer.table.columns, *(end for ends in answer._ends.values() for end in ends)]
-    about = {
-        "format": ANSWER_FORMAT,
-        "columns": answer.table.column_names,
-        "intervals": list(answer._ends),
-        "warnings": answer.warnings,
-        "receipt": asdict(answer.receipt),
-    }
-    table = pa.table(
-        arrays, names=[str(n) for n in range(len(arrays))], metadata={"dpcloak": json.dumps(about)}
-    )
+def dumps(answers: list[Answer]) -> bytes:
+    """An Arrow stream for each: the columns, then each interval's two ends, with the rest as JSON metadata."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+    for answer in answers:
+        arrays = [*answer.table.columns, *(end for ends in answer._ends.values() for end in ends)]
+        about = {
+            "format": ANSWER_FORMAT,
+            "columns": answer.table.column_names,
+            "intervals": list(answer._ends),
+            "warnings": answer.warnings,
+            "receipt": asdict(answer.receipt),
+        }
+        table = pa.table(
+            arrays, names=[str(n) for n in range(len(arrays))], metadata={"dpcloak": json.dumps(about)}
+        )
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
     return bytes(sink.getvalue())
 
 
-def loads(content: bytes) -> Answer:
-    stored = pa.ipc.open_stream(content).read_all()
-    about = json.loads(stored.schema.metadata[b"dpcloak"])
-    if about["format"] != ANSWER_FORMAT:
-        raise Error("This answer was stored by a later dpcloak. Upgrade dpcloak to read it.")
-    arrays = iter(stored.columns)
-    table = pa.table({name: next(arrays) for name in about["columns"]})
-    ends = {name: (next(arrays), next(arrays)) for name in about["intervals"]}
-    return Answer(table, ends, about["warnings"], replace(Receipt(**about["receipt"]), replayed=True))
+def loads(content: bytes) -> list[Answer]:
+    source, answers = pa.BufferReader(content), []
+    while source.tell() < len(content):
+        stored = pa.ipc.open_stream(source).read_all()
+        about = json.loads(stored.schema.metadata[b"dpcloak"])
+        if about["format"] != ANSWER_FORMAT:
+            raise Error("This answer was stored by a later dpcloak. Upgrade dpcloak to read it.")
+        arrays = iter(stored.columns)
+        table = pa.table({name: next(arrays) for name in about["columns"]})
+        ends = {name: (next(arrays), next(arrays)) for name in about["intervals"]}
+        answers.append(
+            Answer(table, ends, about["warnings"], replace(Receipt(**about["receipt"]), replayed=True))
+        )
+    return answers

@@ -22,10 +22,10 @@ def invalid_values_refused() -> Iterator[None]:
         raise Error(str(problem)) from None
 
 
-def choices_hint(wanted: str, known: Iterable[str]) -> str:
+def choices_hint(wanted: str, known: Iterable[str], *, otherwise: str = "") -> str:
     """The sentence that follows "there is no such name"."""
     names = {name.lower(): name for name in known}
     if close := get_close_matches(wanted.lower(), names, n=1):
         return f"Did you mean {names[close[0]]}?"
     listed = list(names.values())
-    return f"Choose from: {', '.join(listed[:30])}{', …' if len(listed) > 30 else ''}."
+    return otherwise or f"Choose from: {', '.join(listed[:30])}{', …' if len(listed) > 30 else ''}."

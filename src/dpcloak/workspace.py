@@ -2,28 +2,47 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from dpcloak import answer as stored
 from dpcloak.answer import Answer
-from dpcloak.catalog.model import find_name
+from dpcloak.catalog.model import Catalog, find_name
 from dpcloak.curator.curator import Curator
+from dpcloak.engines.public import PublicTables
 from dpcloak.errors import Error, choices_hint
 from dpcloak.ledger import upkeep
+from dpcloak.ledger.entries import State
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.owner import budget
 from dpcloak.owner.folder import Folder, require_agreement
-from dpcloak.plan.price import Offer
 from dpcloak.privacy.costs import Number
-from dpcloak.sql.run import run_query
+from dpcloak.privacy.plain import HOUSEHOLD
+from dpcloak.sql.describe import describing_queries
+from dpcloak.sql.parse import split
+from dpcloak.sql.request import Request
+from dpcloak.sql.run import Price, explain, run
 
 if TYPE_CHECKING:
     from dpcloak.owner.init import LoadReport
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None] | None
+
+
+class Options(TypedDict, total=False):
+    """A request's price is one of `epsilon`, `share` and `error`."""
+
+    epsilon: Number | None
+    share: Number | None
+    """Of the whole budget or allowance."""
+    error: Number | None
+    """The 95% margin that every count and sum must have."""
+    delta: Number | None
+    allowance: str | None
+    max_rows: int | None
+    """Fixes the cap on each person's rows, which is otherwise chosen privately."""
 
 
 class Workspace:
@@ -53,44 +72,47 @@ class Workspace:
         tables: Mapping[str, Any] | None = None,
         *,
         person: str | None = None,
-        one_row_per_person: bool = False,
+        one_row_per_person: bool | Collection[str] = False,
+        public: Collection[str] = (),
+        references: Mapping[str, str] | None = None,
         total_epsilon: Number | None = None,
         total_delta: Number | None = None,
         columns: Mapping[str, Mapping[str, Mapping[str, Any]]] | None = None,
         csv: Mapping[str, Any] | None = None,
         sheet: str | None = None,
+        smartnoise: _Path | None = None,
         progress: _Progress = None,
     ) -> "LoadReport":
         """Add `tables` to dpcloak.toml, complete that file, create the ledger if there is none, and load.
 
-        Each table is a path, or a pandas, Polars or Arrow table. `columns` gives public facts by table and
+        Each table is a path, or a pandas, Polars or Arrow table. `public` names tables, and `one_row_per_person`
+        may. `references` is like {"lines.order_id": "orders.id"}. `columns` gives public facts by table and
         column, such as {"visits": {"spend": {"min": 0, "max": 200}}}. The report is for the owner only.
         """
         from dpcloak.owner.frames import frame_path, saved_frames
         from dpcloak.owner.init import LoadReport, NewTable, init
+        from dpcloak.owner.new_tables import plain_facts, who_is_protected
 
-        tables, columns = tables or {}, columns or {}
-        if not isinstance(tables, Mapping):
-            raise Error('Give the tables by name, as in {"visits": frame}.')
-        if unknown := columns.keys() - tables.keys():
-            name = unknown.pop()
-            raise Error(
-                f"`columns` names the table {name}, which is not in `tables`. {choices_hint(name, tables)}"
-            )
+        tables = _by_name(tables)
         frames = {name: table for name, table in tables.items() if not isinstance(table, str | os.PathLike)}
-        settings = {"person": person, "one_row_per_person": one_row_per_person, "csv": csv, "sheet": sheet}
+        who = who_is_protected(tables, person, one_row_per_person, public, references or {})
+        facts, notes = plain_facts(columns or {}, tables), list[str]()
         new = [
             NewTable(
                 name,
                 frame_path(self._folder, name) if name in frames else Path(table).expanduser(),
-                settings,
-                columns.get(name, {}),
+                who[name] | {"csv": csv, "sheet": sheet},
+                facts.get(name, {}),
             )
             for name, table in tables.items()
         ]
+        if smartnoise:
+            from dpcloak.owner.smartnoise import with_metadata
+
+            new, notes = with_metadata(new, Path(smartnoise))
         with saved_frames(self._folder, frames):
             report = init(self._folder, new, total_epsilon, total_delta, progress or _silent)
-        return LoadReport(report.tables, [*report.notes, *self.budget()["warnings"]])
+        return LoadReport(report.tables, [*notes, *report.notes, *self.budget()["warnings"]])
 
     def load(self, tables: Mapping[str, Any] | None = None, *, progress: _Progress = None) -> "LoadReport":
         """Read the sources again. `tables` gives new rows for tables that were created from memory."""
@@ -98,39 +120,82 @@ class Workspace:
         from dpcloak.owner.init import LoadReport
         from dpcloak.owner.load import load
 
-        known = self._folder.catalog().tables
-        for name in tables or {}:
+        known, tables = self._folder.catalog().tables, _by_name(tables)
+        for name in tables:
             found = find_name(name, known)
             if not found or self._folder.path / known[found].source != frame_path(self._folder, name):
                 raise Error(
                     f"No table {name} was created from memory here. Replace its file, or add it with init()."
                 )
-        with saved_frames(self._folder, tables or {}):
+        with saved_frames(self._folder, tables):
             return LoadReport(load(self._folder, progress or _silent))
 
+    def columns(self) -> list[dict[str, Any]]:
+        """Every column that a query may use, with its public facts."""
+        return [
+            {
+                "table": name,
+                "column": column,
+                **facts.model_dump(mode="json", include={"type", "values", "min", "max"}),
+            }
+            for name, table in self._folder.catalog().tables.items()
+            for column, facts in table.columns.items()
+        ]
+
     def query(
-        self,
-        sql: str,
-        *,
-        epsilon: Number,
-        delta: Number | None = None,
-        fresh: bool = False,
-        max_rows: int | None = None,
+        self, sql: str, *, fresh: bool = False, mock: bool = False, **options: Unpack[Options]
     ) -> Answer:
         """A private answer, charged to the budget. Asking again returns it free, unless `fresh`.
 
-        `max_rows` fixes the cap on each person's rows, which is otherwise chosen privately.
+        With `mock` it runs free, on rows made up from dpcloak.toml.
         """
-        curator = self._curator()
-        offer = Offer.checked(epsilon, delta, curator.state.total, curator.state.left)
-        return run_query(curator, sql, offer, max_rows=max_rows, fresh=fresh)
+        return run(*self._request([sql], options), fresh=fresh, mock=mock, progress=_silent)[0]
 
-    def budget(self) -> dict[str, Any]:
+    def query_all(
+        self,
+        queries: str | Sequence[str],
+        *,
+        fresh: bool = False,
+        mock: bool = False,
+        progress: _Progress = None,
+        **options: Unpack[Options],
+    ) -> list[Answer]:
+        """Several queries at one price: a list, or one text with semicolons between them."""
+        return run(
+            *self._request(_listed(queries), options), fresh=fresh, mock=mock, progress=progress or _silent
+        )
+
+    def explain(self, queries: str | Sequence[str], **options: Unpack[Options]) -> dict[str, Any]:
+        """The object that `--explain --format json` prints. It is free, and reads no private data."""
+        return explain(*self._request(_listed(queries), options))
+
+    def describe(
+        self,
+        table: str,
+        *,
+        fresh: bool = False,
+        mock: bool = False,
+        progress: _Progress = None,
+        **options: Unpack[Options],
+    ) -> dict[str, Answer]:
+        """An answer for each column, at one price. The first, under "TABLE.*", is the table's size."""
+        curator = self._curator(options.get("allowance"))
+        may_select = bool(curator.account.total.delta) and options.get("delta") not in (0, "0")
+        queries = describing_queries(curator.snapshot.catalog, table, may_select=may_select)
+        answers = self.query_all([*queries.values()], fresh=fresh, mock=mock, progress=progress, **options)
+        return dict(zip(queries, answers, strict=True))
+
+    def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """The object that `dpcloak budget --format json` prints."""
-        catalog = self._folder.catalog()
-        state = self._folder.ledger(catalog).state()
-        require_agreement(catalog, state)
-        return budget.report(state)
+        return budget.report(self._agreed()[2], household)
+
+    def grant_allowance(self, name: str, *, epsilon: Number, delta: Number | None = None) -> None:
+        """Charge the budget now, for later requests with `allowance=name`. δ defaults to the same share as ε."""
+        budget.grant(*self._agreed()[1:], name, epsilon, delta)
+
+    def close_allowance(self, name: str) -> None:
+        """Nothing is refunded."""
+        self._ledger().close(name)
 
     def raise_budget(self, *, total_epsilon: Number | None = None, total_delta: Number | None = None) -> None:
         """Record a higher total: the one given, or the one now in dpcloak.toml. It weakens the guarantee."""
@@ -140,8 +205,8 @@ class Workspace:
         """Every charge and change in the ledger, oldest first."""
         return budget.history(self._ledger().history())
 
-    def answer(self, receipt_id: str) -> Answer:
-        """An answer that was paid for earlier."""
+    def answers(self, receipt_id: str) -> list[Answer]:
+        """The answers that an earlier request paid for: one for each of its queries."""
         return stored.loads(self._ledger().answer(receipt_id))
 
     def verify_ledger(self) -> dict[str, Any]:
@@ -171,12 +236,50 @@ class Workspace:
     def _ledger(self) -> Ledger:
         return self._folder.ledger(self._folder.catalog())
 
-    def _curator(self) -> Curator:
+    def _agreed(self) -> tuple[Catalog, Ledger, State]:
         catalog = self._folder.catalog()
         ledger = self._folder.ledger(catalog)
         state = ledger.state()
         require_agreement(catalog, state)
-        return Curator(ledger, state, *self._folder.snapshot(catalog, state))
+        return catalog, ledger, state
+
+    def _curator(self, allowance: str | None = None) -> Curator:
+        catalog, ledger, state = self._agreed()
+        return Curator(ledger, state, *self._folder.snapshot(catalog, state), allowance)
+
+    def _request(self, texts: Sequence[str], options: Options) -> tuple[Curator, Request, Price]:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise Error(
+                f"There is no option {(name := unknown.pop())}. {choices_hint(name, Options.__annotations__)}"
+            )
+        curator = self._curator(options.get("allowance"))
+        tables = PublicTables(curator.snapshot.read_public)
+        price = Price(
+            options.get("epsilon"), options.get("delta"), options.get("share"), options.get("error")
+        )
+        return (
+            curator,
+            Request(tuple(texts), curator.snapshot.catalog, tables, options.get("max_rows")),
+            price,
+        )
+
+
+def _listed(queries: str | Sequence[str]) -> Sequence[str]:
+    return (
+        split(queries)
+        if isinstance(queries, str)
+        else list(queries)
+        if isinstance(queries, Iterable)
+        else [queries]
+    )
+
+
+def _by_name(tables: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if tables is not None and not (
+        isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)
+    ):
+        raise Error('Give the tables by name, as in {"visits": frame}.')
+    return tables or {}
 
 
 def _silent(stage: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+import sqlglot
 from support import exact_rows
 
 
@@ -21,13 +22,13 @@ def check_against_duckdb(workspace, tables, sql):
     found, expected = (
         [tuple(map(_plain, row)) for row in rows] for rows in (exact_rows(workspace, sql), expected)
     )
-    if "ORDER BY" not in sql:
+    if not sqlglot.parse_one(sql, "duckdb").args.get("order"):
         found, expected = (sorted(rows, key=_exact_part) for rows in (found, expected))
     assert len(found) == len(expected), (found, expected)
     for ours, theirs in zip(found, expected, strict=True):
         assert ours == tuple(
             pytest.approx(v, rel=1e-5, abs=1e-3) if isinstance(v, float) else v for v in theirs
-        )
+        ), (ours, theirs)
 
 
 def _plain(value):

@@ -38,7 +38,12 @@ def check_neighbours(run_without, run_with):
 
 def _run(request, observe):
     """`observe` gets (kind, public parameters, private input) and the result, and returns the result to use."""
-    add_noise, choose, select_keys = Meter.add_noise, Meter.choose, Meter.select_keys
+    add_noise, choose, choose_each, select_keys = (
+        Meter.add_noise,
+        Meter.choose,
+        Meter.choose_each,
+        Meter.select_keys,
+    )
 
     def on_noise(meter, noise, exact, *about, **named):
         return observe(
@@ -53,19 +58,30 @@ def _run(request, observe):
         )
         return meter.steps[-1]["chosen"]
 
-    def on_keys(meter, selection, batches, schema):
+    def on_choices(meter, mechanism, groups, *about):
+        groups = list(groups)
+        return observe(
+            ("choices", (mechanism, len(groups), about), groups),
+            choose_each(meter, mechanism, groups, *about),
+        )
+
+    def on_keys(meter, selection, batches, *about):
         batches = list(batches)
         # By repr, so that keys which compare equal but print differently count as different.
         weights = {
             repr(k): int(w) for keys, totals in batches for k, w in zip(rows_of(keys), totals, strict=True)
         }
-        return observe(("keys", (selection, schema), weights), select_keys(meter, selection, batches, schema))
+        return observe(("keys", (selection, about), weights), select_keys(meter, selection, batches, *about))
 
-    with mock.patch.multiple(Meter, add_noise=on_noise, choose=on_choice, select_keys=on_keys):
+    with mock.patch.multiple(
+        Meter, add_noise=on_noise, choose=on_choice, choose_each=on_choices, select_keys=on_keys
+    ):
         return request()
 
 
 def _visible(answer):
+    if isinstance(answer, list):
+        return [*map(_visible, answer)]
     shown = answer.to_dict()
     return repr(
         shown | {"schema": answer.table.schema, "receipt": shown["receipt"] | {"id": "", "data_as_of": ""}}
@@ -88,6 +104,20 @@ def _check_choice(mechanism, before, after):
         raise Leak(f"scores moved by {moves.min()} to {moves.max()}")
 
 
+def _check_choices(mechanism, before, after):
+    distances = []
+    for ours, theirs in zip(before, after, strict=True):
+        if (ours.edges[0], ours.edges[-1]) != (theirs.edges[0], theirs.edges[-1]):
+            raise Leak("the candidates differ")
+        starts = np.union1d(ours.edges, theirs.edges)[:-1]
+        old, new = (runs.scores[np.searchsorted(runs.edges, starts, "right") - 1] for runs in (ours, theirs))
+        if mechanism.monotone and (new - old).min() < 0 < (new - old).max():
+            raise Leak("scores moved both ways")
+        distances.append(int(np.abs(new - old).max()))
+    if sum(distance**mechanism.order for distance in distances) > mechanism.sensitivity**mechanism.order:
+        raise Leak(f"the groups' scores moved by {distances}, beyond {mechanism.sensitivity}")
+
+
 def _check_keys(selection, before, after):
     moves = [move for key in before.keys() | after.keys() if (move := after.get(key, 0) - before.get(key, 0))]
     if len(moves) > len(selection.weights) or not all(
@@ -97,4 +127,4 @@ def _check_keys(selection, before, after):
     _check_noise(selection.noise, [0] * len(moves), moves)
 
 
-_CHECKS = {"noise": _check_noise, "choice": _check_choice, "keys": _check_keys}
+_CHECKS = {"noise": _check_noise, "choice": _check_choice, "choices": _check_choices, "keys": _check_keys}

@@ -74,7 +74,7 @@ def test_the_same_request_is_free_even_with_no_budget_left(workspace):
         "select  count(*) as n -- again\nfrom T;", epsilon="3.0"
     )
     assert again.to_dict() == first.to_dict() | {"receipt": first.to_dict()["receipt"] | {"replayed": True}}
-    assert workspace.answer(first.receipt.id).table.equals(first.table)
+    assert workspace.answers(first.receipt.id)[0].table.equals(first.table)
     assert spent(workspace) == 3
 
 

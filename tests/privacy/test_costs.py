@@ -81,7 +81,7 @@ def test_the_meter_refuses_a_draw_beyond_the_charge():
         Meter(Allotment(False, Fraction(1))).add_noise(Gaussian(1, Fraction(10**6)), zeros, "not pure", cap=1)
     with pytest.raises(Overdraft):
         selection = KeySelection.laplace(1, Fraction(1), Fraction(1, 10**6))
-        Meter(Allotment(False, Fraction(1))).select_keys(selection, [], pa.schema({"u0": pa.int64()}))
+        Meter(Allotment(False, Fraction(1))).select_keys(selection, [], pa.schema({"u0": pa.int64()}), "keys")
 
 
 def test_keys_and_conversion_together_use_no_more_than_the_charged_delta():

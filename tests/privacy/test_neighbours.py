@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from support import make_workspace, shop_rows, table_of
 
 from dpcloak.curator import choices
-from dpcloak.curator.curator import Session
+from dpcloak.curator.session import Session
 from dpcloak.engines import snapshot
 from dpcloak.engines.cells import Cells
 from dpcloak.plan.cells import Bound
-from dpcloak.sql import locate
+from dpcloak.sql.measuring import locate
 
 MANY_COUNTS = ", ".join(f"COUNT_IF(units = {n})" for n in range(14))
 QUERIES = [

@@ -91,3 +91,47 @@ SELECT COUNT(*) FROM t WHERE NOT (member OR spend > 100) AND units NOT IN (1, 2)
 SELECT COUNT_IF((spend > 100) IS NOT TRUE), COUNT_IF(spend IS NOT NULL), COUNT(NULL), COUNT_IF(units NOT IN (1, NULL)) FROM t
 
 SELECT AVG(tip * 1e-6) * 1e6, AVG(points + 2000000) - 2000000, SUM(points * 1e9) FROM t
+
+SELECT MEDIAN(units), QUANTILE_DISC(points, 0.333), MIN(tip), MAX(spend), MIN(points) FROM t
+
+SELECT region, MEDIAN(units), MAX(points), QUANTILE_DISC(tip, 0.9137) FROM t GROUP BY region
+
+SELECT PERCENTILE_DISC(0.2513) WITHIN GROUP (ORDER BY spend), PERCENTILE_CONT(0.25) WITHIN GROUP (ORDER BY units DESC) FROM t
+
+SELECT item, MIN(day), MAX(seen), QUANTILE_DISC(day, 0.5013) FROM t GROUP BY item
+
+SELECT MAX(tip) - MIN(tip), MEDIAN(units) FILTER (WHERE member) FROM t
+
+SELECT VARIANCE(spend), VAR_POP(tip), STDDEV(points), STDDEV_POP(units) FROM t
+
+SELECT region, AVG(spend), STDDEV_SAMP(spend), COUNT(*) FROM t GROUP BY region
+
+SELECT member, COVAR_POP(spend, tip), COVAR_SAMP(units, points), CORR(spend, spend * units) FROM t GROUP BY member
+
+SELECT STDDEV(points * 1e12) / 1e12, STDDEV(tip * 1e-9) * 1e9, STDDEV(tip + 1e6) FROM t
+
+SELECT item, VARIANCE(tip) FILTER (WHERE units > 2) FROM t GROUP BY item
+
+SELECT COUNT(DISTINCT item), COUNT(DISTINCT points), COUNT(DISTINCT day) FILTER (WHERE units = 1) FROM t
+
+SELECT region, COUNT(DISTINCT spend) FROM t GROUP BY region
+
+SELECT MODE(region), MODE(item), MODE(units // 3) FROM t
+
+SELECT member, MODE() WITHIN GROUP (ORDER BY dayname(day)) FROM t GROUP BY member
+
+SELECT DISTINCT item, member FROM t
+
+SELECT DISTINCT region FROM t WHERE region LIKE '%th' AND units + tip > 0 ORDER BY region DESC
+
+SELECT DISTINCT units FROM t WHERE units * 2 + tip * 0 < 9
+
+SELECT region, member, COUNT(*), SUM(spend), AVG(tip) FROM t GROUP BY ROLLUP (region, member)
+
+SELECT item, GROUPING(item), COUNT(*), COUNT(DISTINCT person), MAX(points) FROM t GROUP BY ROLLUP (item)
+
+SELECT region, member, GROUPING(region, member), STDDEV(tip), MEDIAN(units // 4) FROM t GROUP BY CUBE (region, member)
+
+SELECT region, units, COUNT(*) FROM t GROUP BY GROUPING SETS ((region), (units), ())
+
+SELECT member, item, SUM(units) FROM t GROUP BY member, ROLLUP (item)

@@ -14,9 +14,9 @@ from dpcloak.plan.cells import Tally, Total
 from dpcloak.plan.expression import TRUE, literal
 from dpcloak.plan.noisy import Noisy
 from dpcloak.privacy.noise import Gaussian, Laplace
-from dpcloak.sql.aggregates import Aggregate
-from dpcloak.sql.estimate import estimate
+from dpcloak.sql.estimating.estimate import estimate
 from dpcloak.sql.measured import Measured
+from dpcloak.sql.query import Aggregate
 
 
 def people(count, **values):
@@ -210,7 +210,7 @@ def test_intervals_cover_the_truth_and_are_not_much_wider(noise, rows, nulls, me
         Aggregate("avg", present, total): mean,
     }
     for aggregate, truth in truths.items():
-        found = estimate(aggregate, measured, 0.05)
+        found = estimate(aggregate, measured)
         coverage = np.mean((found.low <= truth) & (truth <= found.high))
         assert 0.945 < coverage < (0.985 if noise.spread > 1 else 1), aggregate
 

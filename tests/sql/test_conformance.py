@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from harness.oracle import check_against_duckdb, statements
-from support import make_workspace, shop_rows, spent
+from support import make_mall, make_workspace, mall_tables, shop_rows, spent
 
 from dpcloak import Error
 from dpcloak.engines import render, snapshot
@@ -14,6 +14,20 @@ HERE = Path(__file__).parent
 @pytest.mark.parametrize("sql", statements(HERE / "accepted.sql"))
 def test_answers_mean_what_they_mean_in_duckdb(shop, sql):
     check_against_duckdb(shop, {"t": shop_rows()}, sql)
+
+
+@pytest.mark.parametrize("sql", statements(HERE / "joined.sql"))
+def test_so_do_joins_windows_and_subqueries(mall, sql):
+    check_against_duckdb(mall, mall_tables(), sql)
+
+
+def test_joins_and_windows_give_the_same_answers_on_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "ROWS_PER_SHARD", 200)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    workspace = make_mall(tmp_path, mall_tables())
+    assert len(workspace._curator().snapshot.boundaries()) > 3
+    for sql in statements(HERE / "joined.sql")[::7]:
+        check_against_duckdb(workspace, mall_tables(), sql)
 
 
 @pytest.mark.parametrize("kind", ["int64", "string"])
@@ -37,11 +51,11 @@ def test_the_oracle_catches_a_planted_fault(create, monkeypatch):
 
 
 @pytest.mark.parametrize("sql", statements(HERE / "refused.sql"))
-def test_refusals_come_before_the_charge_and_name_the_cause(shop, sql):
-    before = spent(shop)
+def test_refusals_come_before_the_charge_and_name_the_cause(mall, sql):
+    before = spent(mall)
     with pytest.raises(Error, match=re.escape(sql.splitlines()[0].removeprefix("-- "))):
-        shop.query(sql, epsilon=1)
-    assert spent(shop) == before
+        mall.query(sql, epsilon=1)
+    assert spent(mall) == before
 
 
 def test_a_refusal_points_at_its_place(shop):

@@ -16,8 +16,8 @@ from dpcloak.catalog.model import Type
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.public import evaluate
 from dpcloak.plan.expression import column, literal
-from dpcloak.sql import functions
-from dpcloak.sql.coercion import Mismatch, cast
+from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.coercion import Mismatch, cast
 from dpcloak.sql.ranges import range_of
 
 AWKWARD = {

@@ -1,6 +1,7 @@
 """What the owner has declared public."""
 
 import codecs
+import graphlib
 import hashlib
 import itertools
 import math
@@ -84,6 +85,7 @@ def _typed(value: Any, kind: Type) -> Any:
 class Column(_Facts):
     type: Type
     values: tuple[Any, ...] | None = Field(default=None, min_length=1, max_length=MAX_DECLARED_VALUES)
+    values_from: str | None = None
     min: Any = None
     max: Any = None
     bins: tuple[Any, ...] | None = Field(default=None, max_length=MAX_DECLARED_VALUES)
@@ -115,6 +117,8 @@ class Column(_Facts):
     def _ordered(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
+        if self.values and self.values_from:
+            raise ValueError("give either `values` or `values_from`")
         if self.bins and any(left > right for left, right in itertools.pairwise(self.bins)):
             raise ValueError("bins must rise")
         return self
@@ -143,6 +147,7 @@ class TextFormat(_Facts):
 class Table(_Facts):
     source: str
     person: str | None = None
+    references: dict[str, str] | None = Field(default=None, min_length=1, max_length=1)
     public: bool = False
     one_row_per_person: bool = False
     csv: TextFormat = Field(default_factory=TextFormat)
@@ -151,8 +156,12 @@ class Table(_Facts):
 
     @model_validator(mode="after")
     def _says_who(self) -> Self:
-        if self.public == bool(self.person or self.one_row_per_person):
+        if self.public == bool(self.person or self.references or self.one_row_per_person):
             raise ValueError('give either person = "COLUMN" or one_row_per_person = true, or public = true')
+        if self.person and self.references:
+            raise ValueError("give either `person` or `references`, which finds the person in another table")
+        if self.references and not self.reference_column:
+            raise ValueError(f"the column {next(iter(self.references))!r} must be listed under columns")
         if self.person and not self.person_column:
             raise ValueError(f"the person column {self.person!r} must be listed under columns")
         if self.person_column and self.columns[self.person_column].type not in (Type.INT, Type.TEXT):
@@ -165,14 +174,29 @@ class Table(_Facts):
         return find_name(self.person, self.columns) if self.person else None
 
     @property
+    def reference_column(self) -> str | None:
+        return find_name(next(iter(self.references)), self.columns) if self.references else None
+
+    @property
     def protection(self) -> dict[str, Any]:
         """The facts that the guarantee rests on, which the ledger pins."""
         return {
             "person": self.person and name_key(self.person),
+            "references": self.references
+            and {name_key(c): name_key(to) for c, to in self.references.items()},
             "one_row_per_person": self.one_row_per_person,
             "public": self.public,
             "unit": "person",
         }
+
+
+def protected(protection: dict[str, Any]) -> str:
+    """Who a table's `protection` says is protected."""
+    if protection["references"]:
+        return "the person of " + "".join(protection["references"].values())
+    if protection["person"]:
+        return f"each {protection['person']}"
+    return "public" if protection["public"] else "each row"
 
 
 def _exact_text(number: Fraction) -> str:
@@ -220,7 +244,7 @@ class Catalog(_Facts):
     def _one_population(self) -> Self:
         _require_distinct(self.tables, "tables")
         private = {name: table for name, table in self.tables.items() if not table.public}
-        unnamed = [name for name, table in private.items() if not table.person]
+        unnamed = [name for name, table in private.items() if not table.person and not table.references]
         if unnamed and len(private) > 1:
             raise ValueError(
                 f"table {unnamed[0]} needs a `person` column, since the workspace has other private tables "
@@ -235,13 +259,63 @@ class Catalog(_Facts):
             )
         return self
 
+    @model_validator(mode="after")
+    def _links_hold(self) -> Self:
+        for name, table in self.tables.items():
+            links = [(c, facts.values_from, True) for c, facts in table.columns.items() if facts.values_from]
+            links += [(table.reference_column or "", to, False) for to in (table.references or {}).values()]
+            for column, link, public in links:
+                other, key = self.column_at(link)
+                if self.tables[other].public != public:
+                    raise ValueError(
+                        f"{name}.{column} takes its values from {link}, but only a public table may list values"
+                        if public
+                        else f"{name} references {link}, but a public table has no person to pass on"
+                    )
+                if (kind := self.tables[other].columns[key].type) is not table.columns[column].type:
+                    raise ValueError(f"{name}.{column} must have the type of {link}, which is {kind}")
+        self.parents_first()
+        return self
+
+    def column_at(self, link: str) -> tuple[str, str]:
+        """The table and column that "TABLE.COLUMN" names."""
+        table_name, _, column_name = link.partition(".")
+        table = find_name(table_name, self.tables)
+        if not table or not (column := find_name(column_name, self.tables[table].columns)):
+            raise ValueError(f'{link!r} must name a listed table and one of its columns, as "TABLE.COLUMN"')
+        return table, column
+
+    def parent(self, name: str) -> tuple[str, str] | None:
+        """The table and column in which this table finds its person."""
+        references = self.tables[name].references
+        return self.column_at(*references.values()) if references else None
+
+    def parent_keys(self, name: str) -> set[str]:
+        """The columns that other tables reference. `load` makes sure that no value is in them twice."""
+        return {parent[1] for parent in map(self.parent, self.tables) if parent and parent[0] == name}
+
+    def parents_first(self) -> list[str]:
+        parents = {name: (self.parent(name) or ())[:1] for name in self.tables}
+        try:
+            return list(graphlib.TopologicalSorter(parents).static_order())
+        except graphlib.CycleError as cycle:
+            names = " and ".join(dict.fromkeys(cycle.args[1]))
+            raise ValueError(
+                f"the `references` of {names} go round in a circle, and reach no person"
+            ) from None
+
+    @property
+    def names_people(self) -> bool:
+        """Otherwise a person is a row number, which depends on the other rows."""
+        return any(table.person for table in self.tables.values())
+
     def fingerprint(self) -> str:
         """Changes with any fact that could change an answer."""
         return _digest(self.model_dump_json(include={"tables"}, exclude_defaults=True))
 
     def load_fingerprint(self, name: str) -> str:
         """Changes with any fact that shapes the table's snapshot."""
-        domains = {"columns": {"__all__": {"values", "min", "max", "bins"}}}
+        domains = {"columns": {"__all__": {"values", "values_from", "min", "max", "bins"}}}
         facts = self.tables[name].model_dump_json(exclude=domains, exclude_defaults=True)
         return _digest(facts + self.engine.timezone)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dpcloak
-from dpcloak.cli import books
+from dpcloak.cli import allowances, asking, books
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(books.budget, name="budget")
 app.add_typer(books.ledger, name="ledger")
+app.add_typer(allowances.app, name="allowance")
 
 
 def _print_version(asked: bool) -> None:
@@ -64,7 +65,8 @@ def demo(
 @app.command()
 def init(
     files: Annotated[
-        list[Path] | None, typer.Argument(help="CSV, TSV, Parquet, JSON Lines or xlsx; a table each.")
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="CSV, TSV, Parquet, JSON Lines or xlsx; a table each."),
     ] = None,
     person: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that identifies a person.")
@@ -72,6 +74,21 @@ def init(
     one_row_per_person: Annotated[
         bool, typer.Option("--one-row-per-person", help="Nobody has two rows.")
     ] = False,
+    one_row_in: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE", help="Nobody has two rows in this one of the tables.")
+    ] = None,
+    public: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A table that is about nobody, and is not protected."),
+    ] = None,
+    references: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINK", help="Where a table finds its person: lines.order_id=orders.id"),
+    ] = None,
+    smartnoise: Annotated[
+        Path | None,
+        typer.Option(metavar="YAML", help="Take the person, types and ranges from SmartNoise metadata."),
+    ] = None,
     total_epsilon: TotalEpsilon = None,
     total_delta: TotalDelta = None,
     date_format: Annotated[str | None, typer.Option(help="Where it is unclear, such as '%d/%m/%Y'.")] = None,
@@ -98,18 +115,24 @@ def init(
     }
     csv = {setting: value for setting, value in layout.items() if value is not None}
     with opened(folder) as workspace:
-        tables = {table_name(file): file for file in files or []}
-        if len(tables) < len(files or []):
+        paths = dict.fromkeys([*(files or []), *(public or [])])
+        tables = {table_name(file): file for file in paths}
+        if len(tables) < len(paths):
             raise dpcloak.Error(
                 "Two of these files would give one table name. Rename one, or give a quoted pattern."
             )
-        if not tables and (csv or person or one_row_per_person or sheet):
+        if not tables and (
+            csv or person or one_row_per_person or sheet or one_row_in or references or smartnoise
+        ):
             raise dpcloak.Error("These options describe a file. Name the file, or put them in dpcloak.toml.")
         with working("Starting") as progress:
             report = workspace.init(
                 tables,
                 person=person,
-                one_row_per_person=one_row_per_person,
+                one_row_per_person=one_row_per_person or one_row_in or False,
+                public=[table_name(file) for file in public or []],
+                references=dict(link.replace(" ", "").partition("=")[::2] for link in references or []),
+                smartnoise=smartnoise,
                 total_epsilon=total_epsilon,
                 total_delta=total_delta,
                 csv=csv,
@@ -118,9 +141,10 @@ def init(
             )
         _print_report(report, style)
         where = f" -w {folder}" if folder else ""
+        first = next((table for table in report.tables if table.protects != "public"), report.tables[0]).table
         note(
             f"Check {(folder or Path()) / 'dpcloak.toml'}: all of it is treated as public. Then try:\n"
-            f'  dpcloak query{where} "SELECT COUNT(*) FROM {report.tables[0].table}" --epsilon 0.1'
+            f'  dpcloak query{where} "SELECT COUNT(*) FROM {first}" --epsilon 0.1'
         )
 
 
@@ -139,36 +163,31 @@ def _print_report(report: "LoadReport", style: Format | None) -> None:
     if style is Format.JSON:
         print_json(asdict(report))
     else:
-        print_records([{"table": table.table, "rows": table.rows} for table in report.tables], style)
+        print_records(
+            [
+                {"table": table.table, "rows": table.rows, "protects": table.protects}
+                for table in report.tables
+            ],
+            style,
+        )
     for remark in [*(f"{t.table}: {remark}" for t in report.tables for remark in t.notes), *report.notes]:
         note(f"Warning: {remark}")
     note("This report is exact and for the owner only. It lies outside the privacy guarantee.")
 
 
+app.command()(asking.query)
+app.command()(asking.describe)
+
+
 @app.command()
-def query(
-    sql: Annotated[str, typer.Argument(help="A SELECT with COUNT, SUM or AVG.")],
-    epsilon: Annotated[str, typer.Option(metavar="E", help="The price. More gives less noise.")],
-    delta: Annotated[
-        str | None,
-        typer.Option(metavar="D", help="Default: the same share of the budget as ε, if any is needed."),
-    ] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Pay again rather than get the stored answer.")
-    ] = False,
-    max_rows: Annotated[
-        int | None, typer.Option(metavar="N", help="For experts: fix the cap on each person's rows.")
-    ] = None,
-    folder: FolderOption = None,
-    style: FormatOption = None,
-) -> None:
-    """Answer a SQL question privately, with 95% intervals."""
-    from dpcloak.cli.output import print_answer, print_steps
+def tables(folder: FolderOption = None, style: FormatOption = None) -> None:
+    """List the tables and columns that a query may use. All of this is public."""
+    from dpcloak.cli.output import print_records
 
     with opened(folder) as workspace:
-        with working("Answering"):
-            answer = workspace.query(sql, epsilon=epsilon, delta=delta, fresh=fresh, max_rows=max_rows)
-        print_answer(answer, style)
+        columns = workspace.columns()
         if style is not Format.JSON:
-            print_steps(answer.receipt)
-            note(answer.receipt.notes[-1])
+            for column in columns:
+                listed = ", ".join(map(str, column["values"] or []))
+                column["values"] = listed if len(listed) <= 50 or style is Format.CSV else f"{listed[:49]}…"
+        print_records(columns, style)

@@ -1,10 +1,12 @@
 """The `budget` and `ledger` commands."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpcloak.cli.allowances import print_allowances
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -24,22 +26,34 @@ ledger = typer.Typer(invoke_without_command=True)
 
 
 @budget.callback()
-def _budget(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
-    """Show what is spent and what is left."""
+def _budget(
+    context: typer.Context,
+    household: Annotated[
+        int, typer.Option(metavar="K", help="Also say what it means for this many people.")
+    ] = 4,
+    folder: FolderOption = None,
+    style: FormatOption = None,
+) -> None:
+    """Show what is spent and what is left, and what that means for a person."""
     context.obj = (folder, style)
     if context.invoked_subcommand is None:
         with opened(folder) as workspace:
-            _print_budget(workspace, style)
+            _print_budget(workspace, style, household)
 
 
-def _print_budget(workspace: "Workspace", style: Format | None) -> None:
+def _print_budget(workspace: "Workspace", style: Format | None, household: int = 4) -> None:
     from dpcloak.cli.output import print_json, print_records
 
-    report = workspace.budget()
+    report = workspace.budget(household=household)
     if style is Format.JSON:
         print_json(report)
     else:
         print_records([{"budget": name, **report[name]} for name in ("epsilon", "delta")], style)
+        if report["allowances"] and style is not Format.CSV:
+            print()
+            print_allowances(workspace, style)
+        sys.stdout.flush()
+        note("\n".join(report["meaning"]))
     for warning in report["warnings"]:
         note(f"Warning: {warning}")
 
@@ -72,6 +86,7 @@ def _ledger(context: typer.Context, folder: FolderOption = None, style: FormatOp
         lines = workspace.history()
         if style in (None, Format.TABLE):
             for line in lines:
+                del line["number"]  # it skips the entries that hold answers
                 unfinished = "(no answer) " if line.pop("answered") is False else ""
                 line["detail"] = unfinished + " ".join(line["detail"].split())[:200]
         print_records(lines, style)
@@ -85,15 +100,14 @@ def show(
     style: FormatOption = None,
 ) -> None:
     """Fetch a paid answer again, with its receipt."""
-    from dpcloak.cli.output import print_answer, print_steps
+    from dpcloak.cli.answers import print_answers, print_receipts
 
     folder, style = inherited(context, folder, style)
     with opened(folder) as workspace:
-        answer = workspace.answer(receipt_id)
-        print_answer(answer, style)
+        answers = workspace.answers(receipt_id)
+        print_answers(answers, style)
         if style is not Format.JSON:
-            print_steps(answer.receipt)
-            note("\n".join([f"Data as of {answer.receipt.data_as_of}.", *answer.receipt.notes]))
+            print_receipts([answer.receipt for answer in answers])
 
 
 @ledger.command()

@@ -1,4 +1,4 @@
-"""Results on standard output, notes on standard error."""
+"""Tables, CSV and JSON on standard output."""
 
 import csv
 import json
@@ -8,8 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from dpcloak.answer import Answer, Receipt, display_cells, price_line, rows_of
-from dpcloak.cli.options import Format, note, printable
+from dpcloak.cli.options import Format, printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -56,45 +55,3 @@ def print_records(records: list[dict[str, Any]], style: Format | None) -> None:
         for row in rows
     ]
     return print_table(header, texts, right)
-
-
-def print_answer(answer: Answer, style: Format | None) -> None:
-    if style is Format.JSON:
-        print_json(answer.to_dict())
-    elif style is Format.CSV:
-        header = [
-            *answer.table.column_names,
-            *(f"{name}_{end}" for name in answer.intervals for end in ("low", "high")),
-        ]
-        ends = answer.intervals.values()
-        print_csv(
-            header,
-            (
-                [*row, *(end for pairs in ends for end in pairs[i])]
-                for i, row in enumerate(rows_of(answer.table))
-            ),
-        )
-    else:
-        header, rows = display_cells(answer)
-        right = [
-            r
-            for name in answer.table.column_names
-            for r in ([True, True] if name in answer.intervals else [False])
-        ]
-        print_table(header, rows, right)
-    sys.stdout.flush()
-    for warning in answer.warnings:
-        note(f"Warning: {warning}")
-    note(
-        price_line(answer.receipt) + (" Use --fresh to pay for new noise." if answer.receipt.replayed else "")
-    )
-
-
-def print_steps(receipt: Receipt) -> None:
-    for step in receipt.steps:
-        price = f"ε = {step['epsilon']:.3g}" if step["rho"] is None else f"ρ = {step['rho']:.3g}"
-        facts = [f"δ = {step['delta']:.3g}"] if step["delta"] else []
-        facts += [
-            f"{key} {step[key]:,.6g}" for key in ("chosen", "cap", "threshold") if step.get(key) is not None
-        ]
-        note(f"  {step['purpose']}: {', '.join([step['mechanism'], price, *facts])}")

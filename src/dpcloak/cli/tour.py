@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from dpcloak import demo
+from dpcloak.answer import price_line
+from dpcloak.cli.answers import print_answers
 from dpcloak.cli.options import Format, note, opened
-from dpcloak.cli.output import print_answer
 from dpcloak.errors import BudgetExceeded
 
 
@@ -20,10 +21,12 @@ def tour(folder: Path | None) -> None:
             quoted = sql.replace("\n", "\n    ")
             print(f'\n{question}\n$ dpcloak query --epsilon {epsilon} "{quoted}"\n', flush=True)
             try:
-                print_answer(workspace.query(sql, epsilon=epsilon), Format.TABLE)
+                answer = workspace.query(sql, epsilon=epsilon)
             except BudgetExceeded as refusal:
                 print(f"Refused. {refusal}")
                 break
+            print_answers([answer], Format.TABLE)
+            print(price_line(answer.receipt))
             left = workspace.budget()["epsilon"]["left"]
             filled = round(30 * left / total)
             print(f"Budget left: {'█' * filled}{'░' * (30 - filled)} ε = {left:g} of {total:g}")

@@ -7,10 +7,12 @@ once, so adding a person moves every score by at most one, and all in the same d
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dpcloak.curator.meter import Meter
 from dpcloak.plan.cells import STEPS_PER_OCTAVE
 
 _SMALLEST, _LARGEST = -40 * STEPS_PER_OCTAVE, 64 * STEPS_PER_OCTAVE
@@ -42,6 +44,11 @@ class Choice:
     candidates: list[float]
     scores: list[int]
     log_prior: list[float]
+    monotone: bool = True
+
+    def make(self, meter: Meter, share: Fraction, purpose: str) -> float:
+        mechanism = meter.allotment.choice(share, monotone=self.monotone)
+        return meter.choose(mechanism, self.candidates, self.scores, self.log_prior, purpose)
 
 
 @dataclass(frozen=True)

@@ -1,59 +1,29 @@
 """The path of every release: replay or charge, then read, then keep the answer."""
 
+import tempfile
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dpcloak import answer as stored
-from dpcloak.answer import Answer, Receipt
-from dpcloak.curator.meter import Meter
-from dpcloak.curator.private_cells import PrivateCells
-from dpcloak.engines.cells import with_cells
+from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
+from dpcloak.curator.session import Session
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest
 from dpcloak.ledger.ledger import Ledger
-from dpcloak.plan.cells import CellSpec
-from dpcloak.plan.price import Offer, Terms
+from dpcloak.plan.price import Account, Terms
+from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.plain import in_plain_words
 
-_Result = TypeVar("_Result")
-_NOTES = [
+Method = Callable[[Session], list[Answer]]
+_UNIT_NOTE = (
     "Protects one person with all their rows in all tables, whether present or absent. "
-    "Only what dpcloak.toml states is treated as public.",
-    "Intervals cover the noise, not clipping: a person above a cap counts only as the cap, however far "
-    "above they are. Nor do they cover groups too small to show.",
-]
-
-
-class Session:
-    """A paid request's access to the data."""
-
-    def __init__(self, request_id: str, terms: Terms, snapshot: Snapshot, data_as_of: str) -> None:
-        self._id = request_id
-        self._terms = terms
-        self._snapshot = snapshot
-        self._data_as_of = data_as_of
-        self._meter = Meter(terms.allotment)
-
-    def with_cells(self, spec: CellSpec, use: Callable[[PrivateCells], _Result]) -> _Result:
-        return with_cells(self._snapshot, spec, lambda cells: use(PrivateCells(cells, spec, self._meter)))
-
-    def receipt(self) -> Receipt:
-        allotment = self._terms.allotment
-        return Receipt(
-            id=self._id,
-            epsilon=float(self._terms.cost.epsilon),
-            delta=float(self._terms.cost.delta),
-            rho=float(allotment.total) if allotment.concentrated else None,
-            allowance=None,
-            unit="person",
-            steps=self._meter.steps,
-            data_as_of=self._data_as_of,
-            replayed=False,
-            notes=list(_NOTES),
-        )
+    "Only what dpcloak.toml states is treated as public."
+)
 
 
 @dataclass(frozen=True)
@@ -64,29 +34,78 @@ class Curator:
     state: State
     load: Load
     snapshot: Snapshot
+    allowance: str | None = None
 
-    def replay_key(self, normalised: object, offer: Offer) -> str:
+    @cached_property
+    def account(self) -> Account:
+        state = self.state
+        if self.allowance is None:
+            return Account(state.total, state.left, state.total)
+        held = state.allowance(self.allowance)
+        return Account(held.total, held.total - held.spent, held.grant, self.allowance)
+
+    def can_pay(self, cost: Cost) -> bool:
+        closed = self.allowance is not None and self.state.allowance(self.allowance).closed
+        return not closed and self.account.left.covers(cost)
+
+    def replay_key(self, shape: object, price: object) -> str:
         """Names a request by public facts alone. Never by the data, whose changes would then show."""
-        price = [str(offer.epsilon), str(offer.stated_delta)]
-        loaded = [self.load.number, self.load.snapshot]
-        return digest(canonical([normalised, price, self.snapshot.catalog.fingerprint(), loaded]))
+        return self._shape_key(shape) + digest(canonical([price, self.load.number, self.load.snapshot]))[:32]
 
-    def replay(self, replay_key: str) -> Answer | None:
+    def _shape_key(self, shape: object) -> str:
+        return digest(canonical([shape, self.allowance, self.snapshot.catalog.fingerprint()]))[:32]
+
+    def replay(self, replay_key: str) -> list[Answer] | None:
         content = self.ledger.replay(replay_key)
         return stored.loads(content) if content else None
 
-    def release(
-        self, request: dict[str, Any], replay_key: str, terms: Terms, method: Callable[[Session], Answer]
-    ) -> Answer:
+    def latest_of_shape(self, shape: object) -> list[Answer] | None:
+        """The last answers to this request, at any price and from any load."""
+        content = self.ledger.latest_with_prefix(self._shape_key(shape))
+        return stored.loads(content) if content else None
+
+    def release(self, request: dict[str, Any], replay_key: str, terms: Terms, method: Method) -> list[Answer]:
         """The charge is on disk before `method` can read anything, and is never refunded."""
         self.snapshot.require_present()
-        request_id = self.ledger.charge(terms.cost, request, self.state)
-        answer = _discreetly(method, Session(request_id, terms, self.snapshot, self.load.time))
-        self.ledger.keep_answer(request_id, replay_key, stored.dumps(answer))
-        return answer
+        request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance)
+        answers = _discreetly(method, Session(terms, self.snapshot, self._receipt(request_id, terms)))
+        self.ledger.keep_answer(request_id, replay_key, stored.dumps(answers))
+        return answers
+
+    def rehearse(self, terms: Terms, method: Method) -> list[Answer]:
+        """Free, since `method` gets only made-up rows."""
+        from dpcloak.engines.made_up import made_up
+
+        self.snapshot.require_present()
+        with tempfile.TemporaryDirectory() as folder:
+            snapshot = made_up(self.snapshot, Path(folder, "rows"))
+            return _discreetly(
+                method, Session(terms, snapshot, replace(self._receipt("mock", terms), mock=True))
+            )
+
+    def _receipt(self, request_id: str, terms: Terms) -> Receipt:
+        cost = terms.cost
+        meaning = in_plain_words("From this answer alone", cost)
+        if cost.rho:
+            meaning = in_plain_words(
+                f"From all answers of the allowance {self.allowance}", self.account.guarantee
+            )
+        return Receipt(
+            id=request_id,
+            epsilon=None if cost.rho else float(cost.epsilon),
+            delta=float(cost.delta),
+            rho=float(terms.allotment.total) if terms.concentrated else None,
+            allowance=self.allowance,
+            unit="person",
+            steps=[],
+            data_as_of=self.load.time,
+            replayed=False,
+            mock=False,
+            notes=[_UNIT_NOTE, meaning, CLIPPING_NOTE],
+        )
 
 
-def _discreetly(method: Callable[[Session], Answer], session: Session) -> Answer:
+def _discreetly(method: Method, session: Session) -> list[Answer]:
     """A fault's message and traceback may hold exact values, so only its kind and place come out."""
     try:
         return method(session)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dpcloak.privacy.allotment import Allotment
 from dpcloak.privacy.noise import Integers, Noise
-from dpcloak.privacy.selection import Exponential, KeySelection
+from dpcloak.privacy.selection import Exponential, ExponentialPerGroup, KeySelection, Prior, Runs
 
 
 class Overdraft(RuntimeError):
@@ -25,15 +25,27 @@ class Meter:
         self._left = allotment.total
         self._delta_left = allotment.key_delta
 
-    def _pay(
-        self, mechanism: Noise | Exponential, purpose: str, delta: Fraction = Fraction(0)
-    ) -> dict[str, Any]:
-        concentrated = self.allotment.concentrated
-        cost = mechanism.rho if concentrated else mechanism.epsilon
-        if cost is None or not 0 < cost <= self._left or not 0 <= delta <= self._delta_left:
+    def set_aside(self, share: Fraction, key_share: Fraction) -> None:
+        """Pay for a part of the allotment, which another meter will spend."""
+        self._take(share * self.allotment.total, key_share * self.allotment.key_delta, "a query")
+
+    def _take(self, cost: Fraction, delta: Fraction, purpose: str) -> None:
+        if not 0 < cost <= self._left or not 0 <= delta <= self._delta_left:
             raise Overdraft(f"The step '{purpose}' costs more than is left of the request's charge.")
         self._left -= cost
         self._delta_left -= delta
+
+    def _pay(
+        self,
+        mechanism: Noise | Exponential | ExponentialPerGroup,
+        purpose: str,
+        delta: Fraction = Fraction(0),
+    ) -> dict[str, Any]:
+        concentrated = self.allotment.concentrated
+        cost = mechanism.rho if concentrated else mechanism.epsilon
+        if cost is None:
+            raise Overdraft(f"The step '{purpose}' has no cost in pure ε.")
+        self._take(cost, delta, purpose)
         self.steps.append(
             {
                 "purpose": purpose,
@@ -63,11 +75,21 @@ class Meter:
         chosen = step["chosen"] = candidates[mechanism.choose(scores, log_prior)]
         return chosen
 
+    def choose_each(
+        self, mechanism: ExponentialPerGroup, groups: Iterable[Runs], prior: Prior, purpose: str, cap: int
+    ) -> Integers:
+        self._pay(mechanism, purpose)["cap"] = cap
+        return np.array([mechanism.choose(runs, prior) for runs in groups], dtype=np.int64)
+
     def select_keys(
-        self, selection: KeySelection, batches: Iterable[tuple[pa.Table, Integers]], schema: pa.Schema
+        self,
+        selection: KeySelection,
+        batches: Iterable[tuple[pa.Table, Integers]],
+        schema: pa.Schema,
+        purpose: str,
     ) -> tuple[pa.Table, Integers]:
         """The keys that pass and their noisy weights, sorted by key, so that arrival order leaves no trace."""
-        step = self._pay(selection.noise, "which groups to show", selection.delta)
+        step = self._pay(selection.noise, purpose, selection.delta)
         step |= {"cap": len(selection.weights), "threshold": selection.threshold_in_people}
         tables, weights = [schema.empty_table()], [np.zeros(0, dtype=np.int64)]
         for keys, totals in batches:

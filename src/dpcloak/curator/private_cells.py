@@ -1,38 +1,72 @@
 """What a method may ask about private cells. Every result has passed through the meter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dpcloak.curator import choices
 from dpcloak.curator.meter import Meter, Overdraft
+from dpcloak.curator.private_values import PrivateValues
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.connection import ARROW_TYPES
-from dpcloak.plan.cells import MAX_GROUPS, Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
+from dpcloak.engines.shards import Shards
+from dpcloak.engines.values import Values
+from dpcloak.plan.cells import Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
+from dpcloak.plan.expression import Expr
 from dpcloak.plan.noisy import Noisy
+from dpcloak.privacy.selection import KeySelection
 
 
 class PrivateCells:
-    """Each `share` is a fraction of the request's whole allotment."""
+    """Each `share` is a fraction of the meter's allotment."""
 
-    def __init__(self, cells: Cells, spec: CellSpec, meter: Meter) -> None:
-        self._cells = cells
-        self._spec = spec
-        self._meter = meter
-        self._keys_are_public = not spec.open_keys
+    def __init__(self, shards: Shards, spec: CellSpec, meter: Meter) -> None:
+        self._shards, self._meter = shards, meter
+        self.spec = spec
+        self.allotment = meter.allotment
 
-    def select_keys(self, share: Fraction, max_keys: int) -> tuple[pa.Table, Noisy]:
-        """The open keys that enough people share, and their noisy weights. Other keys' cells are dropped."""
-        selection = self._meter.allotment.key_selection(share, max_keys)
-        schema = pa.schema((f"u{i}", ARROW_TYPES[key.type]) for i, key in enumerate(self._spec.open_keys))
-        keys, weights = self._meter.select_keys(selection, self._cells.key_weights(selection.weights), schema)
-        heaviest = np.sort(np.argsort(-weights, kind="stable")[: MAX_GROUPS // self._spec.declared_groups])
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells(self._shards, self.spec)
+
+    def changed(self, **changes: Any) -> "PrivateCells":
+        """The same rows, with other columns or groups."""
+        return PrivateCells(self._shards, replace(self.spec, rows=self.spec.rows, **changes), self._meter)
+
+    def values(self, value: Expr) -> PrivateValues:
+        self._require_public_keys()
+        values = Values(self._shards, self.spec, value, self.allotment.norm_order)
+        return PrivateValues(values, self.spec.groups, self._meter)
+
+    def select_keys(self, selection: KeySelection, purpose: str, most: int) -> tuple[pa.Table, Noisy]:
+        """The open keys that enough people share, and their noisy weights. Beyond `most`, the heaviest."""
+        spec, cells = self.spec, self._cells
+        schema = pa.schema((f"u{i}", ARROW_TYPES[key.type]) for i, key in enumerate(spec.open_keys))
+        keys, weights = self._meter.select_keys(
+            selection, cells.key_weights(selection.weights), schema, purpose
+        )
+        heaviest = np.sort(np.argsort(-weights, kind="stable")[:most])
         keys = keys.take(heaviest)
-        self._cells.keep_keys(keys)
-        self._keys_are_public = True
+        if spec.pools_unselected:
+            named = np.any([column.is_valid().to_numpy() for column in keys.columns], axis=0)
+            keys = keys.take(pa.array([*np.flatnonzero(named), None], pa.int64()))
+        self.spec = replace(spec, selected=keys)
+        if spec.pools_unselected or not spec.columns:
+            del (
+                self._cells
+            )  # made anew if needed: pooling must merge a person's cells before they are bounded
+        else:
+            cells.keep_keys(keys)
         return keys, Noisy.measured(weights[heaviest], selection.noise, 1 / selection.weights[0])
+
+    def _require_public_keys(self) -> None:
+        if self.spec.open_keys and self.spec.selected is None:
+            raise Overdraft("A measurement uses keys that were not paid for.")
 
     def prepare(self, norms: Sequence[Norm]) -> None:
         """A hint that these will be needed, so that the engine can share one pass among them."""
@@ -48,15 +82,15 @@ class PrivateCells:
     def choose_cap(
         self, norm: Norm | WeightedNorm, share: Fraction, purpose: str, search: choices.CapSearch
     ) -> float:
-        return self._choose(choices.cap(self._histogram(norm), search), share, purpose)
+        return choices.cap(self._histogram(norm), search).make(self._meter, share, purpose)
 
     def choose_scale(self, peak: Peak, share: Fraction, purpose: str, *, expected: float) -> float:
-        return self._choose(choices.scale(self._histogram(peak), expected), share, purpose)
+        return choices.scale(self._histogram(peak), expected).make(self._meter, share, purpose)
 
     def choose_centre(self, typical: Typical, share: Fraction, purpose: str, *, expected: float) -> float:
         """The median of people's typical values, counted from `typical.origin`."""
         low, high = typical.total.low - typical.origin, typical.total.high - typical.origin
-        return self._choose(choices.centre(self._histogram(typical), low, high, expected), share, purpose)
+        return choices.centre(self._histogram(typical), low, high, expected).make(self._meter, share, purpose)
 
     def measure(self, requests: Sequence[tuple[Bound, Fraction, str]]) -> list[list[Noisy]]:
         """For each (bound, share, purpose), the noisy sum of the bounded vectors, one `Noisy` for each part.
@@ -64,8 +98,9 @@ class PrivateCells:
         The same `Bound` tells the engine how to clip and the noise how large to be.
         """
         allotment = self._meter.allotment
-        if not self._keys_are_public or any(b.norm.order != allotment.norm_order for b, _, _ in requests):
-            raise Overdraft("A measurement does not match the noise or the keys that were paid for.")
+        self._require_public_keys()
+        if any(bound.norm.order != allotment.norm_order for bound, _, _ in requests):
+            raise Overdraft("A measurement does not match the noise that was paid for.")
         totals = self._cells.clipped_totals([bound for bound, _, _ in requests]) if requests else []
         measured = []
         for (bound, share, purpose), exact in zip(requests, totals, strict=True):
@@ -76,7 +111,3 @@ class PrivateCells:
 
     def _histogram(self, statistic: Statistic) -> choices.Histogram:
         return choices.Histogram.of(self._cells.histogram(statistic))
-
-    def _choose(self, choice: choices.Choice, share: Fraction, purpose: str) -> float:
-        mechanism = self._meter.allotment.choice(share, monotone=True)
-        return self._meter.choose(mechanism, choice.candidates, choice.scores, choice.log_prior, purpose)

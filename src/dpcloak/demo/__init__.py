@@ -32,7 +32,7 @@ QUESTIONS = [
         "1",
     ),
     (
-        "The first question again: the stored answer, so averaging the noise away is not possible.",
+        "The first question again: the stored answer, free. New noise would cost again.",
         _BY_RACE,
         "0.25",
     ),

@@ -22,6 +22,8 @@ from dpcloak.plan.expression import TRUE, Expr
 
 Names = Mapping[CellColumn, str]
 _FRACTION = 2.0**52
+_FINE_ENOUGH = 2.0**24
+"""Up to this range, one sum in 2^-52 of it is precise even if the values are far smaller than the range."""
 
 
 def row_value(column: CellColumn) -> str:
@@ -32,6 +34,8 @@ def row_value(column: CellColumn) -> str:
                 return render(value)
         return f"CASE WHEN {render(column.condition)} THEN true END"
     kind = column.value.type
+    if column.clamps != "row":
+        column = Total(column.value)
     low, high = (
         render_literal(int(end) if kind is Type.INT else end, kind) for end in (column.low, column.high)
     )
@@ -41,25 +45,31 @@ def row_value(column: CellColumn) -> str:
 def cell_of_one_row(column: CellColumn, value: str) -> str:
     if isinstance(column, Tally):
         return f"CAST({value} IS NOT NULL AS INTEGER)"
-    return f"coalesce(CAST({value} AS DOUBLE), 0)"
+    return _cell(column, f"CAST({value} AS DOUBLE)")
 
 
 def cell_of_rows(column: CellColumn, value: str) -> str:
     if isinstance(column, Total):
-        return f"coalesce({_exact_sum(column, value)}, 0)"
+        total = exact_sum(column if column.clamps == "row" else Total(column.value), value)
+        return _cell(column, f"{total} / count({value})" if column.clamps == "mean" else total)
     count = "count(*)" if column.condition == TRUE else f"count({value})"
     return f"CAST(least({count}, {1 if column.once else 2**31 - 1}) AS INTEGER)"
 
 
-def _exact_sum(total: Total, value: str) -> str:
+def _cell(total: Total, sql: str) -> str:
+    held = sql if total.clamps == "row" else clamped(sql, double(total.low), double(total.high))
+    return f"coalesce({held}, 0)"
+
+
+def exact_sum(total: Total, value: str, over: str = "") -> str:
     def summed(sql: str, unit: float = 1.0) -> str:
-        return f"CAST(sum(CAST({sql} * {double(1 / unit)} AS BIGINT)) AS DOUBLE) * {double(unit)}"
+        return f"CAST(sum(CAST({sql} * {double(1 / unit)} AS BIGINT)){over} AS DOUBLE) * {double(unit)}"
 
     if total.value.type is Type.INT:
         return f"CAST(sum({value}) AS DOUBLE)"
-    if total.ranged:
+    if total.reach <= _FINE_ENOUGH:
         return summed(value, power_of_two_below(max(total.reach, 2.0**-200)) / _FRACTION)
-    return f"{summed(f'trunc({value})')} + {summed(f'({value} - trunc({value}))', 1 / _FRACTION)}"
+    return f"({summed(f'trunc({value})')} + {summed(f'({value} - trunc({value}))', 1 / _FRACTION)})"
 
 
 def entry(part: Part, names: Names) -> str:

@@ -1,113 +1,70 @@
 """One request's cells, held in DuckDB. Everything that leaves here is exact, so only the curator may ask."""
 
-import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dpcloak.catalog.model import Type
 from dpcloak.engines import bounding
-from dpcloak.engines.connection import Connection, connect
-from dpcloak.engines.render import double, render
-from dpcloak.engines.rows import render_rows
+from dpcloak.engines.grouped import grouped_rows, numbered, same_open_keys
+from dpcloak.engines.render import double
 from dpcloak.engines.shards import Shards
-from dpcloak.engines.snapshot import Snapshot
-from dpcloak.errors import Error
 from dpcloak.plan.cells import (
-    MAX_KEY_LENGTH,
     SAMPLE_ONE_IN,
     STEPS_PER_OCTAVE,
     Bound,
     CellSpec,
     Norm,
     Statistic,
+    Tally,
     WeightedNorm,
 )
-from dpcloak.plan.expression import Expr
-from dpcloak.plan.relation import has_one_row_per_person
+from dpcloak.plan.uniqueness import has_one_row_per_person
 
+Buckets = list[tuple[int, int, int]]
 _KEY_BATCH = 1 << 20
 _TOTAL_LIMIT = 2**62 - 1
-_Result = TypeVar("_Result")
 
 
-def with_cells(snapshot: Snapshot, spec: CellSpec, use: Callable[["Cells"], _Result]) -> _Result:
-    spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent))
-    try:
-        with (
-            suppress(duckdb.Error, pa.ArrowException, OSError),
-            connect(snapshot.catalog.engine, spill) as connection,
-        ):
-            return use(Cells(connection, snapshot, spec))
-    finally:
-        shutil.rmtree(spill, ignore_errors=True)
-    # Raised out here so that it holds no reference to the engine's message, which may quote a row.
-    raise Error(
-        "The engine could not finish, and the charge stands. The owner should check the free disk space "
-        "and the [engine] memory setting, and run `dpcloak load`."
-    )
-
-
-def _open_key(key: Expr) -> str:
-    sql = render(key)
-    if key.type is Type.TEXT:
-        # Counting bytes is free, and cutting is not.
-        return f"CASE WHEN strlen({sql}) > {MAX_KEY_LENGTH} THEN left({sql}, {MAX_KEY_LENGTH}) ELSE {sql} END"
-    # Adding zero turns -0.0 into 0.0. They group together, and the one shown would be one person's.
-    return f"{sql} + 0" if key.type is Type.FLOAT else sql
+def histogram_of(shards: Shards, per_person: str) -> Buckets:
+    """(sign, level, people): a person is counted once, at the least level with |s| <= 2^(level / 8)."""
+    level = f"CASE WHEN s = 0 THEN 0 ELSE ceil(log2(abs(s)) * {STEPS_PER_OCTAVE} - 1e-9) END"
+    people: Counter[tuple[int, int]] = Counter()
+    for side, found, count in shards.fetch(
+        f"SELECT sign(s) AS side, TRY_CAST({level} AS INTEGER) AS level, count(*) "
+        f"FROM ({per_person}) GROUP BY side, level"
+    ):
+        if found is not None:
+            people[side, found] += count
+    return [(*bucket, count) for bucket, count in people.items()]
 
 
 class Cells:
     """The relation `cells`: person, group number `g`, open keys `u0`…, and cell columns `c0`…."""
 
-    def __init__(self, connection: Connection, snapshot: Snapshot, spec: CellSpec) -> None:
-        self._shards = Shards(connection, snapshot.boundaries())
-        self._spec = spec
-        self._one_cell = has_one_row_per_person(spec.rows, snapshot.catalog)
+    def __init__(self, shards: Shards, spec: CellSpec) -> None:
+        self._shards, self._spec = shards, spec
+        self._one_cell = has_one_row_per_person(spec.rows, shards.snapshot.catalog)
         self._names = {column: f"c{index}" for index, column in enumerate(spec.columns)}
-        self._open = [f"u{index}" for index in range(len(spec.open_keys))]
+        self._open = [f"u{index}" for index in range(len(spec.open_keys) if spec.selected is None else 0)]
         self._norms: dict[Norm, str] = {}
         self._people = ""
-        self._histograms: dict[Statistic, list[tuple[int, int, int]]] = {}
-        blocks = [self._given(block.values) for block in spec.blocks]
-        self._cells = self._shards.keep(self._cells_sql(render_rows(spec.rows, snapshot), blocks))
-        self.groups = spec.declared_groups
+        self._histograms: dict[Statistic, Buckets] = {}
+        self._cells = shards.keep(self._cells_sql())
+        self.groups = spec.groups
 
-    def _given(self, values: pa.Table) -> str:
-        """A public table with the columns `x0`… and its row number `i`."""
-        renamed = values.rename_columns([f"x{index}" for index in range(values.num_columns)])
-        return self._shards.share(
-            renamed.append_column("i", pa.array(np.arange(values.num_rows, dtype=np.int32)))
-        )
-
-    def _cells_sql(self, rows: str, blocks: list[str]) -> str:
-        spec = self._spec
-        values = [f"{bounding.row_value(column)} AS v{index}" for index, column in enumerate(spec.columns)]
-        values += [
-            f"{_open_key(key)} AS {name}" for key, name in zip(spec.open_keys, self._open, strict=True)
-        ]
-        group, joins = "0", []
-        for b, block in enumerate(spec.blocks):
-            values += [f"{render(key)} AS k{b}_{k}" for k, key in enumerate(block.keys)]
-            same = "=" if len(block.keys) == 1 else "IS NOT DISTINCT FROM"
-            matched = " AND ".join(f"k{b}_{k} {same} b{b}.x{k}" for k in range(len(block.keys)))
-            joins.append(f"LEFT JOIN {blocks[b]} AS b{b} ON {matched}")
-            group = f"({group}) * {block.size} + coalesce(b{b}.i, {block.size - 1})"
+    def _cells_sql(self) -> str:
+        columns, keys = self._spec.columns, ["person", "g", *self._open]
+        used = [column.condition if isinstance(column, Tally) else column.value for column in columns]
+        values = [f"{bounding.row_value(column)} AS v{index}" for index, column in enumerate(columns)]
         cell = bounding.cell_of_one_row if self._one_cell else bounding.cell_of_rows
-        keys = ["person", f"{group} AS g", *self._open]
-        columns = [f"{cell(column, f'v{index}')} AS c{index}" for index, column in enumerate(spec.columns)]
+        cells = [f"{cell(column, f'v{index}')} AS c{index}" for index, column in enumerate(columns)]
         return (
-            f"SELECT {', '.join(keys + columns)} "
-            f"FROM (SELECT {', '.join(['person', *values])} FROM ({rows})) {' '.join(joins)} "
-            + ("" if self._one_cell else f"GROUP BY {', '.join(str(n + 1) for n in range(len(keys)))}")
+            f"SELECT {', '.join(keys + cells)} "
+            f"FROM (SELECT {', '.join(keys + values)} FROM ({grouped_rows(self._shards, self._spec, used)})) "
+            + ("" if self._one_cell else f"GROUP BY {', '.join(keys)}")
         )
 
     def key_weights(self, weights: Sequence[int]) -> Iterator[tuple[pa.Table, NDArray[np.int64]]]:
@@ -123,7 +80,7 @@ class Cells:
             if self._spec.blocks:
                 pairs = self._shards.keep(f"SELECT DISTINCT person, {keys} FROM {pairs}")
             held = self._shards.keep(f"SELECT person, count(*) AS t FROM {pairs} GROUP BY person")
-            by_count = self._given(pa.table({"weight": weights}))
+            by_count = numbered(self._shards, pa.table({"weight": weights}))
             weighted = f"""
                 SELECT {keys}, weight FROM {pairs}
                 JOIN (SELECT person, x0 AS weight FROM {held} JOIN {by_count} ON i = t - 1) USING (person)
@@ -138,13 +95,11 @@ class Cells:
 
     def keep_keys(self, keys: pa.Table) -> None:
         """Drop the cells of all other open keys, and number the groups of these."""
-        matched = " AND ".join(
-            f"{name} IS NOT DISTINCT FROM x{index}" for index, name in enumerate(self._open)
-        )
         columns = ", ".join(["person", f"i * {self._spec.declared_groups} + g AS g", *self._names.values()])
         everything = self._cells
         self._cells = self._shards.keep(
-            f"SELECT {columns} FROM {everything} JOIN {self._given(keys)} ON {matched}"
+            f"SELECT {columns} FROM {everything} "
+            f"JOIN {numbered(self._shards, keys)} AS s ON {same_open_keys(self._spec, 's')}"
         )
         self._shards.drop(everything)
         self._norms, self._histograms = {}, {}
@@ -179,22 +134,13 @@ class Cells:
             weighted = f"{self._norms[statistic.norm]} * ({self._factor(statistic.weighted_by)})"
             return f"SELECT {weighted} AS s FROM {self._people}"
         query = f"SELECT {bounding.per_person(statistic, self._names, one_cell=self._one_cell)} AS s FROM {self._cells}"
-        if self._one_cell:
-            return query  # never sampled: `person` may be a row number, which depends on the other rows
-        return f"{query} {f'WHERE hash(person) % {SAMPLE_ONE_IN} = 0' if statistic.sampled else ''} GROUP BY person"
+        if statistic.sampled and self._shards.snapshot.catalog.names_people:
+            query += f" WHERE hash(person) % {SAMPLE_ONE_IN} = 0"
+        return query if self._one_cell else f"{query} GROUP BY person"
 
-    def histogram(self, statistic: Statistic) -> list[tuple[int, int, int]]:
-        """(sign, level, people): a person is counted once, at the least level with |s| <= 2^(level / 8)."""
+    def histogram(self, statistic: Statistic) -> Buckets:
         if statistic not in self._histograms:
-            level = f"CASE WHEN s = 0 THEN 0 ELSE ceil(log2(abs(s)) * {STEPS_PER_OCTAVE} - 1e-9) END"
-            people: Counter[tuple[int, int]] = Counter()
-            for side, found, count in self._shards.fetch(
-                f"SELECT sign(s) AS side, TRY_CAST({level} AS INTEGER) AS level, count(*) "
-                f"FROM ({self._per_person(statistic)}) GROUP BY side, level"
-            ):
-                if found is not None:
-                    people[side, found] += count
-            self._histograms[statistic] = [(*bucket, count) for bucket, count in people.items()]
+            self._histograms[statistic] = histogram_of(self._shards, self._per_person(statistic))
         return self._histograms[statistic]
 
     def clipped_totals(self, bounds: Sequence[Bound]) -> list[NDArray[np.int64]]:

@@ -1,16 +1,21 @@
-"""Expressions evaluated on public or already noisy values, with the meaning that they have on private rows."""
+"""Expressions and relations on public or already noisy values, with the meaning that they have on private rows."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 
 import duckdb
 import pyarrow as pa
 
 from dpcloak.engines.connection import ARROW_TYPES, Connection, connect
-from dpcloak.engines.render import render
+from dpcloak.engines.render import render, render_literal
+from dpcloak.engines.rows import RowsSql
 from dpcloak.errors import Error
-from dpcloak.plan.expression import Expr
+from dpcloak.plan.expression import PERSON, Expr, columns_in
+from dpcloak.plan.relation import Relation, Scan, columns_of, expressions_in
 
 
 @cache
@@ -19,26 +24,71 @@ def _database(process: int) -> Connection:
     return connect()
 
 
-def evaluate(expressions: Sequence[Expr], table: pa.Table) -> list[pa.Array]:
-    """Each expression's value in each row of `table`."""
-    if not expressions:
-        return []
-    if all(expr.op == "column" for expr in expressions):
-        return [table[expr.value].combine_chunks() for expr in expressions]
-    selected = ", ".join(f"{render(expr)} AS e{index}" for index, expr in enumerate(expressions))
+@contextmanager
+def _cursor() -> Iterator[tuple[Connection, Callable[[pa.Table], str]]]:
+    """A connection that can open no file, and a way to name a table in it."""
+    names = (f"given{number}" for number in itertools.count())
     with _database(os.getpid()).cursor() as cursor:
-        cursor.register("given", table)
+
+        def given(table: pa.Table) -> str:
+            cursor.register(name := next(names), table)
+            return name
+
         try:
-            result = cursor.sql(f"SELECT {selected} FROM given").to_arrow_table()
+            yield cursor, given
         except duckdb.Error as failure:
             raise Error(f"The query cannot be run: {str(failure).splitlines()[0]}") from None
+
+
+def _arrays(cursor: Connection, expressions: Sequence[Expr], rows: str) -> list[pa.Array]:
+    selected = ", ".join(f"{render(expr)} AS e{index}" for index, expr in enumerate(expressions))
+    result = cursor.sql(f"SELECT {selected} FROM {rows}").to_arrow_table()
     return [
         values.combine_chunks().cast(ARROW_TYPES[expr.type])
         for values, expr in zip(result.columns, expressions, strict=True)
     ]
 
 
+def evaluate(expressions: Sequence[Expr], table: pa.Table) -> list[pa.Array]:
+    """Each expression's value in each row of `table`."""
+    if all(expr.op == "column" for expr in expressions):
+        return [table[expr.value].combine_chunks() for expr in expressions]
+    with _cursor() as (cursor, given):
+        return _arrays(cursor, expressions, given(table))
+
+
+@dataclass(frozen=True)
+class PublicTables:
+    read: Callable[[str, list[str]], pa.Table]
+    """Columns of a table that the catalog declares public."""
+
+    def values(self, relation: Relation, expressions: Sequence[Expr], most: int) -> list[pa.Array] | None:
+        """Each expression's value in each row of a public relation, unless it has more than `most` rows."""
+        with _cursor() as (cursor, given):
+
+            def stored(scan: Scan, names: list[str]) -> str:
+                table = self.read(scan.table, names or [scan.columns[0][1]])
+                return f"SELECT 0, * FROM {given(table)}"
+
+            rows = RowsSql(stored, given)(relation, columns_in(expressions))
+            found = _arrays(cursor, expressions, f"({rows}) LIMIT {most + 1}")
+        return found if len(found[0]) <= most else None
+
+
 def rehearse(expressions: Sequence[Expr]) -> None:
     """Raise now, before any charge, what the engine has against these expressions' constant parts."""
-    columns = {found.value: ARROW_TYPES[found.type] for expr in expressions for found in expr.columns()}
+    expressions = [expr for expr in expressions if expr.op not in ("column", PERSON)]
+    columns = {found.value: ARROW_TYPES[found.type] for found in columns_in(expressions)}
     evaluate(expressions, pa.table({name: pa.nulls(1, kind) for name, kind in columns.items()} | {" ": [0]}))
+
+
+def rehearse_relation(relation: Relation) -> None:
+    """Likewise for a relation, with a row of NULLs in place of each table."""
+
+    def stored(scan: Scan, names: list[str]) -> str:
+        kinds = {name: column.type for column, name in scan.columns}
+        return "SELECT " + ", ".join(["0", *(render_literal(None, kinds[name]) for name in names)])
+
+    rehearse(expressions_in(relation))
+    with _cursor() as (cursor, given):
+        cursor.execute(RowsSql(stored, given)(relation, columns_of(relation)))

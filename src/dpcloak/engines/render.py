@@ -131,6 +131,8 @@ def _operation(expr: Expr, args: list[str]) -> str:
     match expr.op:
         case "column":
             return identifier(expr.value)
+        case "person":
+            return "person"
         case "literal":
             return render_literal(expr.value, expr.type)
         case "and" | "or":
@@ -142,6 +144,9 @@ def _operation(expr: Expr, args: list[str]) -> str:
             return clamped(*args)
         case "concat":
             return f"left({' || '.join(f'left({arg}, {MAX_BUILT_TEXT})' for arg in args)}, {MAX_BUILT_TEXT})"
+        case "cast" if (expr.args[0].type, expr.type) == (Type.FLOAT, Type.TEXT):
+            # -0.0 ties with 0.0, so the order of rows decides which one a group or a sort keeps.
+            return f"CAST({args[0]} + 0 AS VARCHAR)"
         case "cast":
             cast = f"TRY_CAST({args[0]} AS {SQL_TYPES[expr.type]})"
             return within_type(f"TRY({cast})", expr.type) if expr.args[0].type is Type.TEXT else cast

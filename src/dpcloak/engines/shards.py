@@ -6,20 +6,45 @@ does: each person lies in exactly one range, and what the ranges return is only 
 
 import itertools
 import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
+import duckdb
 import pyarrow as pa
 
-from dpcloak.engines.connection import Connection, quoted
+from dpcloak.engines.connection import Connection, connect, quoted
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import Error
 
 _Result = TypeVar("_Result")
 
 
+def with_shards(snapshot: Snapshot, use: Callable[["Shards"], _Result]) -> _Result:
+    spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent))
+    try:
+        with (
+            suppress(duckdb.Error, pa.ArrowException, OSError),
+            connect(snapshot.catalog.engine, spill) as connection,
+        ):
+            return use(Shards(connection, snapshot))
+    finally:
+        shutil.rmtree(spill, ignore_errors=True)
+    # Raised out here so that it holds no reference to the engine's message, which may quote a row.
+    raise Error(
+        "The engine could not finish, and the charge stands. The owner should check the free disk space "
+        "and the [engine] memory setting, and run `dpcloak load`."
+    )
+
+
 class Shards:
-    def __init__(self, connection: Connection, boundaries: list[int] | list[str]) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, snapshot: Snapshot) -> None:
+        self.connection, self.snapshot = connection, snapshot
+        boundaries = snapshot.boundaries()
         self._workers = os.cpu_count() or 1
         if len(boundaries) < 2 * self._workers:
             boundaries = []  # too few to keep every core busy: leave that to DuckDB

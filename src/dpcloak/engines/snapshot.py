@@ -5,9 +5,12 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from dpcloak.catalog.model import Catalog, name_key
 from dpcloak.engines.connection import Connection, file_literal, identifier
 from dpcloak.errors import Error
+from dpcloak.plan.relation import Scan
 
 SNAPSHOT_FORMAT = 1
 ADDED_PERSON = " person"
@@ -33,6 +36,22 @@ class Snapshot:
 
     def person(self, table: str) -> str:
         return identifier(self.catalog.tables[table].person_column or ADDED_PERSON)
+
+    def shard_rows(self, scan: Scan, columns: list[str]) -> str:
+        """The person and these columns, for the people of one shard. A public table is whole in each."""
+        table = scan.table
+        if self.catalog.tables[table].public:
+            return f"SELECT {', '.join(['0', *map(identifier, columns)])} FROM {self.scan(table)}"
+        selected = ", ".join([self.person(table), *map(identifier, columns)])
+        return f"SELECT {selected} FROM {self.scan(table)} WHERE in_shard({self.person(table)})"
+
+    def read_public(self, table: str, columns: list[str]) -> pa.Table:
+        import pyarrow.parquet as pq
+
+        if not self.catalog.tables[table].public:
+            raise ValueError(f"The table {table} is private.")
+        self.require_present()
+        return pq.ParquetFile(self.path(table)).read(columns).select(columns)
 
     def write_manifest(self, connection: Connection, rows: dict[str, int]) -> None:
         """`boundaries` split the largest private table evenly. They are identifiers, so this file is private."""

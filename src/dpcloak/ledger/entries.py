@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
 
-from dpcloak.errors import Error
+from dpcloak.errors import BudgetExceeded, Error, choices_hint
 from dpcloak.privacy.costs import Cost
 
 ENTRY_VERSION = 1
@@ -23,11 +23,13 @@ def digest(content: str | bytes) -> str:
 
 
 def cost_json(cost: Cost) -> Json:
-    return {"epsilon": str(cost.epsilon), "delta": str(cost.delta)}
+    return {"epsilon": str(cost.epsilon), "delta": str(cost.delta)} | (
+        {"rho": str(cost.rho)} if cost.rho else {}
+    )
 
 
 def cost_from(stored: Json) -> Cost:
-    return Cost(Fraction(stored["epsilon"]), Fraction(stored["delta"]))
+    return Cost(Fraction(stored["epsilon"]), Fraction(stored["delta"]), Fraction(stored.get("rho", 0)))
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,30 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    grant: Cost
+    """What the budget was charged."""
+    total: Cost
+    """What its requests may add up to."""
+    spent: Cost = field(default_factory=Cost)
+    closed: bool = False
+
+    def to_json(self) -> Json:
+        return {name: cost_json(getattr(self, name)) for name in ("grant", "total", "spent")} | {
+            "closed": self.closed
+        }
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Allowance":
+        return cls(
+            cost_from(stored["grant"]),
+            cost_from(stored["total"]),
+            cost_from(stored["spent"]),
+            stored["closed"],
+        )
+
+
+@dataclass(frozen=True)
 class State:
     """All entries so far, summed up."""
 
@@ -49,6 +75,7 @@ class State:
     spent: Cost = field(default_factory=Cost)
     pins: dict[str, Json] = field(default_factory=dict)
     load: Load | None = None
+    allowances: dict[str, Allowance] = field(default_factory=dict)
 
     @property
     def left(self) -> Cost:
@@ -62,8 +89,26 @@ class State:
                 return State(entry["ledger"], cost_from(entry["total"]))
             case 1, "raise":
                 return replace(self, total=cost_from(entry["total"]))
-            case 1, "charge" | "restore":
+            case 1, "charge":
                 return replace(self, spent=self.spent + cost_from(entry["cost"]))
+            case 1, "restore":
+                # A backup does not know how much of an allowance was used since.
+                closed = {
+                    name: replace(allowance, closed=True) for name, allowance in self.allowances.items()
+                }
+                return replace(self, spent=self.spent + cost_from(entry["cost"]), allowances=closed)
+            case 1, "grant":
+                granted = Allowance(cost_from(entry["cost"]), cost_from(entry["total"]))
+                return replace(self._with(entry["allowance"], granted), spent=self.spent + granted.grant)
+            case 1, "draw":
+                used = self.allowances[entry["allowance"]]
+                return self._with(
+                    entry["allowance"], replace(used, spent=used.spent + cost_from(entry["cost"]))
+                )
+            case 1, "close":
+                return self._with(
+                    entry["allowance"], replace(self.allowances[entry["allowance"]], closed=True)
+                )
             case 1, "pin":
                 return replace(self, pins=self.pins | entry["tables"])
             case 1, "load":
@@ -73,6 +118,20 @@ class State:
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
 
+    def _with(self, name: str, allowance: Allowance) -> "State":
+        return replace(self, allowances=self.allowances | {name: allowance})
+
+    def allowance(self, name: str) -> Allowance:
+        if name not in self.allowances:
+            hint = choices_hint(name, self.allowances) if self.allowances else "The owner has granted none."
+            raise Error(f"There is no allowance {name}. {hint}")
+        return self.allowances[name]
+
+    def open_allowance(self, name: str) -> Allowance:
+        if self.allowance(name).closed:
+            raise BudgetExceeded(f"The allowance {name} is closed. The owner can grant another.")
+        return self.allowances[name]
+
     def dumps(self) -> str:
         return canonical(
             {
@@ -81,6 +140,7 @@ class State:
                 "spent": cost_json(self.spent),
                 "pins": self.pins,
                 "load": self.load and vars(self.load),
+                "allowances": {name: allowance.to_json() for name, allowance in self.allowances.items()},
             }
         )
 
@@ -88,7 +148,9 @@ class State:
     def loads(cls, text: str) -> "State":
         stored = json.loads(text)
         load = Load(**stored["load"]) if stored["load"] else None
-        return cls(stored["id"], cost_from(stored["total"]), cost_from(stored["spent"]), stored["pins"], load)
+        allowances = {name: Allowance.from_json(facts) for name, facts in stored["allowances"].items()}
+        total, spent = cost_from(stored["total"]), cost_from(stored["spent"])
+        return cls(stored["id"], total, spent, stored["pins"], load, allowances)
 
 
 def new_entry(kind: str, facts: Json) -> Json:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import Json, State, cost_json, digest
 from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries
-from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.costs import Cost, allowance_within
 
 
 class Ledger:
@@ -44,16 +44,33 @@ class Ledger:
         with self.locked() as transaction:
             return transaction.state
 
-    def charge(self, cost: Cost, request: Json, seen: State) -> str:
+    def charge(self, cost: Cost, request: Json, seen: State, allowance: str | None = None) -> str:
         """Check and debit in one durable transaction. `seen` is the state that the request was planned in."""
         with self.locked() as transaction:
             state = transaction.state
             if state.load != seen.load or state.pins != seen.pins:
                 raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
-            require_affordable(cost, state.left)
+            require_affordable(cost, state, allowance)
             request_id = secrets.token_hex(8)
-            transaction.append("charge", id=request_id, cost=cost_json(cost), request=request)
+            facts = {"id": request_id, "cost": cost_json(cost), "request": request}
+            if allowance is None:
+                transaction.append("charge", **facts)
+            else:
+                transaction.append("draw", allowance=allowance, **facts)
         return request_id
+
+    def grant(self, name: str, cost: Cost) -> None:
+        with self.locked() as transaction:
+            if name in transaction.state.allowances:
+                raise Error(f"The name {name} was used for an allowance already. Choose another.")
+            require_affordable(cost, transaction.state, None)
+            total = cost_json(allowance_within(cost))
+            transaction.append("grant", allowance=name, cost=cost_json(cost), total=total)
+
+    def close(self, name: str) -> None:
+        with self.locked() as transaction:
+            if not transaction.state.allowance(name).closed:
+                transaction.append("close", allowance=name)
 
     def keep_answer(self, request_id: str, replay_key: str, content: bytes) -> None:
         with self.locked() as transaction:
@@ -63,6 +80,10 @@ class Ledger:
 
     def replay(self, replay_key: str) -> bytes | None:
         return self._latest_answer(answers.c.replay_key == replay_key)
+
+    def latest_with_prefix(self, prefix: str) -> bytes | None:
+        """The latest answer whose replay key starts so."""
+        return self._latest_answer(answers.c.replay_key.between(prefix, prefix + "z"))
 
     def answer(self, request_id: str) -> bytes:
         if content := self._latest_answer(entries.c.request_id == request_id):
@@ -96,9 +117,13 @@ class Ledger:
                 transaction.append("raise", total=cost_json(total))
 
 
-def require_affordable(cost: Cost, left: Cost) -> None:
+def require_affordable(cost: Cost, state: State, allowance: str | None) -> None:
+    left, where, remedy = state.left, "", "run `dpcloak budget raise`"
+    if allowance is not None:
+        held = state.open_allowance(allowance)
+        left, where, remedy = held.total - held.spent, f" in the allowance {allowance}", "grant another"
     if not left.covers(cost):
         raise BudgetExceeded(
-            f"Not enough budget: this request costs {cost}, and {left} is left. Nothing was charged. "
-            "Ask at a lower price, or have the owner run `dpcloak budget raise`."
+            f"Not enough budget: this request costs {cost}, and {left.shown(in_rho=bool(cost.rho))} is left{where}. "
+            f"Nothing was charged. Ask at a lower price, or have the owner {remedy}."
         )

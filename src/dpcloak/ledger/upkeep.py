@@ -101,8 +101,8 @@ def _still_readable(ledger: Ledger) -> State:
     state = State()
     with suppress(sqlite3.Error), closing(ledger.store.connect()) as connection:
         for body, recorded in connection.execute("SELECT body, hash FROM entries ORDER BY number"):
-            if digest(body) == recorded:
-                state = state.after(json.loads(body))
+            if digest(body) == recorded and (entry := json.loads(body))["kind"] not in ("draw", "close"):
+                state = state.after(entry)
     return state
 
 

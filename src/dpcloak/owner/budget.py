@@ -1,14 +1,18 @@
 """Reporting and changing what the ledger promises."""
 
+import re
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from dpcloak.catalog.file import read_text
+from dpcloak.catalog.model import protected
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.ledger import upkeep
-from dpcloak.ledger.entries import Json, State, cost_from
+from dpcloak.ledger.entries import Allowance, Json, State, cost_from
+from dpcloak.ledger.ledger import Ledger
 from dpcloak.owner.folder import Folder
+from dpcloak.plan.price import Account, Offer
 from dpcloak.privacy.costs import (
     WEAK_DELTA,
     WEAK_EPSILON,
@@ -18,17 +22,48 @@ from dpcloak.privacy.costs import (
     checked_epsilon,
     exact,
 )
+from dpcloak.privacy.plain import in_plain_words
 
 
-def report(state: State) -> dict[str, Any]:
+def report(state: State, household: int) -> dict[str, Any]:
+    if not isinstance(household, int) or not 1 <= household <= 1000:
+        raise Error(f"A household has from 1 to 1,000 people, not {household}.")
     costs = {"total": state.total, "spent": state.spent, "left": state.left}
+    meaning = (
+        [in_plain_words("From all that is spent so far", state.spent, household)]
+        if state.spent.epsilon
+        else []
+    )
     return {
         "epsilon": {name: float(cost.epsilon) for name, cost in costs.items()},
         "delta": {name: float(cost.delta) for name, cost in costs.items()},
-        "allowances": [],
+        "allowances": [_about_allowance(name, held) for name, held in state.allowances.items()],
         "tables": [],
+        "meaning": [*meaning, in_plain_words("Once the whole budget is spent", state.total, household)],
         "warnings": weaknesses(state.total),
     }
+
+
+def _about_allowance(name: str, held: Allowance) -> dict[str, Any]:
+    adds, left = "rho" if held.total.rho else "epsilon", held.total - held.spent
+    return {
+        "name": name,
+        "epsilon": float(held.grant.epsilon),
+        "delta": float(held.grant.delta),
+        "adds": adds,
+        "total": float(getattr(held.total, adds)),
+        "left": float(getattr(left, adds)),
+        "share_left": float(getattr(left, adds) / getattr(held.total, adds)),
+        "delta_left": float(left.delta),
+        "closed": held.closed,
+    }
+
+
+def grant(ledger: Ledger, state: State, name: str, epsilon: Number, delta: Number | None) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.@-]{0,63}", name):
+        raise Error("An allowance's name has up to 64 letters, digits or any of . _ @ -, such as audit-2026.")
+    offer = Offer.checked(Account(state.total, state.left, state.total), epsilon, delta, None)
+    ledger.grant(name, Cost(offer.amount, offer.delta))
 
 
 def weaknesses(total: Cost) -> list[str]:
@@ -53,7 +88,9 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
         cost = cost_from(entry["cost"]) if "cost" in entry else Cost()
         line = {key: entry.get(key) for key in ("number", "time", "kind", "id")}
         line |= {"epsilon": float(cost.epsilon), "delta": float(cost.delta), "detail": _detail(entry)}
-        lines.append(line | {"answered": entry["id"] in answered if entry["kind"] == "charge" else None})
+        if entry["kind"] == "draw":
+            line |= {"epsilon": 0.0, "delta": 0.0}  # the budget paid at the grant
+        lines.append(line | {"answered": entry["id"] in answered if "request" in entry else None})
     return lines
 
 
@@ -63,23 +100,17 @@ def _detail(entry: Json) -> str:
             return f"budget {cost_from(entry['total'])}"
         case "charge":
             return str(entry["request"]["sql"])
+        case "draw":
+            return f"{cost_from(entry['cost'])} from {entry['allowance']}: {entry['request']['sql']}"
+        case "grant" | "close":
+            return f"allowance {entry['allowance']}"
         case "restore":
             return "spending stated by the owner, " + (
                 "since a backup" if entry["from_backup"] else "with no backup"
             )
         case "pin":
-            return "; ".join(f"{name}: {_protected(pin)}" for name, pin in entry["tables"].items())
+            return "; ".join(f"{name}: {protected(pin)}" for name, pin in entry["tables"].items())
     return ", ".join(entry["tables"])
-
-
-def _protected(pin: Json) -> str:
-    return (
-        "public"
-        if pin["public"]
-        else f"person is {pin['person']}"
-        if pin["person"]
-        else "each row is a person"
-    )
 
 
 def raise_budget(folder: Folder, epsilon: Number | None, delta: Number | None) -> None:

@@ -1,6 +1,6 @@
 """Writing into `dpcloak.toml` what it leaves unsaid about a table's file. Never a range or a category."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,13 @@ def complete_table(
     name: str,
     table: Table,
     extra: Mapping[str, Mapping[str, Any]],
+    keys: list[str],
     scratch: Path,
 ) -> list[str]:
-    """Fill in the table's missing settings, adding `extra` to drafted columns. Returns notes for the owner."""
+    """Fill in the table's missing settings, adding `extra` to drafted columns. Returns notes for the owner.
+
+    `keys` link it to other tables, so they are listed even though they are identifiers.
+    """
     stated = table.unwrap()
     given = validated(TextFormat, stated.get("csv", {}), "tables", name, "csv")
     listed = stated.get("columns", {})
@@ -73,7 +77,9 @@ def complete_table(
                 facts["date_format"] = layout_here
         return notes
     extra = {raw.column(column).header: facts for column, facts in extra.items()}
-    return notes + _draft_columns(table, detection, extra)
+    kept = detection.columns if stated.get("public") else [raw.column(key).header for key in keys]
+    extra = {header: {} for header in kept if detection.columns[header].type} | extra
+    return notes + detection.notes + _draft_columns(table, detection, extra)
 
 
 def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mapping[str, Any]]) -> list[str]:
@@ -107,3 +113,25 @@ def unify_person_types(tables: Mapping[str, Any], drafted: list[str]) -> list[st
     return [
         "The person is text in some files and a number in others. If 007 and 7 are one person, make it int in all."
     ]
+
+
+def _links(tables: Mapping[str, Any]) -> Iterator[list[tuple[str | None, str]]]:
+    """For each reference, the table and column at both ends."""
+    for name, table in tables.items():
+        references = table.get("references")
+        for column, link in references.items() if isinstance(references, Mapping) else ():
+            parent, _, key = str(link).partition(".")
+            yield [(name, column), (find_name(parent, tables), key)]
+
+
+def keys_of(name: str, tables: Mapping[str, Any]) -> list[str]:
+    return [column for ends in _links(tables) for table, column in ends if table == name]
+
+
+def unify_key_types(tables: Mapping[str, Any], drafted: list[str]) -> None:
+    for ends in _links(tables):
+        columns = [(name, tables[name].get("columns", {}), key) for name, key in ends if name]
+        facts = [(name, listed[found]) for name, listed, key in columns if (found := find_name(key, listed))]
+        if len({str(column["type"]) for _, column in facts}) > 1:
+            for column in (column for name, column in facts if name in drafted):
+                column["type"] = str(Type.TEXT)

@@ -54,6 +54,13 @@ def _as_arrow(name: str, frame: Any) -> pa.Table:
             f"Table {name} cannot be read: {failure}. Give a path, or a pandas, Polars or Arrow table with one "
             "type in each column."
         ) from None
+    for field in table.schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_duration(kind) or getattr(kind, "extension_name", "").startswith("pandas."):
+            raise Error(
+                f"Column {field.name} of {name} holds periods, durations or intervals. Convert it first, with "
+                ".dt.to_timestamp(), .dt.total_seconds() or .astype(str)."
+            )
     # pandas adds its row labels under such a name unless they are 0, 1, 2…
     return table.drop_columns(
         [column for column in table.column_names if column.startswith("__index_level_")]

@@ -30,7 +30,7 @@ class NewTable:
     name: str
     source: Path
     settings: Mapping[str, Any]
-    """As in dpcloak.toml: `person`, `one_row_per_person`, `public`, `csv`, `sheet`."""
+    """As in dpcloak.toml: `person`, `one_row_per_person`, `public`, `references`, `csv`, `sheet`, `columns`."""
     columns: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
@@ -66,8 +66,10 @@ def init(
             progress(f"Reading {section['source']}")
             drafted += [] if section.get("columns") else [name]
             extra = next((table.columns for table in tables if table.name == name), {})
-            notes += draft.complete_table(connection, folder.path, name, section, extra, scratch)
+            keys = draft.keys_of(name, _sections(document))
+            notes += draft.complete_table(connection, folder.path, name, section, extra, keys, scratch)
         notes += draft.unify_person_types(_sections(document), drafted)
+        draft.unify_key_types(_sections(document), drafted)
         catalog = parse_catalog(tomlkit.dumps(document))
         if state:
             require_agreement(catalog, state)
@@ -129,15 +131,17 @@ def _sections(document: tomlkit.TOMLDocument) -> dict[str, Table]:
 def _add_table(folder: Folder, document: tomlkit.TOMLDocument, table: NewTable) -> None:
     source = Path(os.path.relpath(table.source.resolve(), folder.path.resolve())).as_posix()
     settings = {key: value for key, value in table.settings.items() if value}
-    if not settings.keys() & {"person", "one_row_per_person", "public"}:
+    if not settings.keys() & {"person", "one_row_per_person", "public", "references"}:
         raise Error(
             f"Say who is protected in {table.source.name}: --person COLUMN names the column that identifies a "
-            "person, and --one-row-per-person says that no one has two rows."
+            "person, and --one-row-per-person says that no one has two rows. If it is about nobody, use --public."
         )
     sections = document.setdefault("tables", tomlkit.table(is_super_table=True))
     if existing := find_name(table.name, sections):
         section = sections[existing].unwrap()
-        stated = {"source": source} | {key: value for key, value in settings.items() if key != "csv"}
+        stated = {"source": source} | {
+            key: value for key, value in settings.items() if key not in ("csv", "columns")
+        }
         same_layout = settings.get("csv", {}).items() <= section.get("csv", {}).items()
         if not (stated.items() <= section.items() and same_layout):
             raise Error(
@@ -147,5 +151,9 @@ def _add_table(folder: Folder, document: tomlkit.TOMLDocument, table: NewTable) 
         return
     section = tomlkit.table()
     section["source"] = source
-    section.update({key: draft.inline(value) if key == "csv" else value for key, value in settings.items()})
+    listed = settings.pop("columns", None)
+    section.update({key: draft.inline(v) if isinstance(v, Mapping) else v for key, v in settings.items()})
+    if listed:
+        section["columns"] = tomlkit.table()
+        section["columns"].update({name: draft.inline(facts) for name, facts in listed.items()})
     sections[table.name] = section

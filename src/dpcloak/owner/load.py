@@ -54,7 +54,7 @@ def build_snapshot(
     snapshot = Snapshot(scratch / secrets.token_hex(8), catalog)
     snapshot.folder.mkdir()
     reports = []
-    for number, name in enumerate(catalog.tables, start=1):
+    for number, name in enumerate(catalog.parents_first(), start=1):
         progress(f"Loading {name} ({number} of {len(catalog.tables)})")
         reports.append(load_table(connection, folder.path, snapshot, name, scratch))
     snapshot.write_manifest(connection, {report.table: report.rows for report in reports})

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from dpcloak.plan.expression import Expr
-from dpcloak.plan.relation import Relation
+from dpcloak.plan.relation import Given, Relation
 
 MAX_GROUPS = 1_000_000
 MAX_KEY_LENGTH = 256
@@ -19,6 +21,8 @@ STEPS_PER_OCTAVE = 8
 """The resolution of the histograms from which caps, scales and centres are chosen."""
 SAMPLE_ONE_IN = 16
 """A `sampled` statistic covers one person in this many, picked by their identifier alone."""
+ROW_WEIGHT = 1 << 20
+"""What a whole row weighs in a quantile or a mode."""
 
 _GRID_BITS = 30
 _FLOAT_SLACK = 1 + Fraction(1, 2**40)
@@ -39,6 +43,8 @@ class Total:
     value: Expr
     low: float = -MAX_VALUE
     high: float = MAX_VALUE
+    clamps: Literal["row", "sum", "mean"] = "row"
+    """What is held to the range: each row, or the sum or the mean of a cell's rows, which then counts once."""
 
     @property
     def reach(self) -> float:
@@ -64,18 +70,39 @@ class KeyBlock:
         return int(self.values.num_rows) + 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CellSpec:
     """Groups are numbered by selected open key, then by each block in turn, the last block fastest."""
 
     rows: Relation
     blocks: tuple[KeyBlock, ...]
     open_keys: tuple[Expr, ...]
-    columns: tuple[CellColumn, ...]
+    columns: tuple[CellColumn, ...] = ()
+    pools_unselected: bool = False
+    """Rows whose open keys are not selected join the last selected ones, which are all NULL."""
+    selected: pa.Table | None = None
+    merged: NDArray[np.intp] | None = None
+    """For subtotals: a new number for each group."""
+    centres: Given | None = None
+    """A row for each group, whose columns the cell columns may use."""
 
     @property
     def declared_groups(self) -> int:
         return math.prod(block.size for block in self.blocks)
+
+    @property
+    def named_groups(self) -> int:
+        """Roughly those that will be shown. At least one."""
+        if self.merged is not None:
+            return max(1, self.groups)
+        selected = 1 if self.selected is None else max(1, int(self.selected.num_rows))
+        return selected * math.prod(max(1, block.size - 1) for block in self.blocks)
+
+    @property
+    def groups(self) -> int:
+        if self.merged is not None:
+            return int(self.merged.max(initial=-1)) + 1
+        return self.declared_groups * (1 if self.selected is None else int(self.selected.num_rows))
 
 
 @dataclass(frozen=True)

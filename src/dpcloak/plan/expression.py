@@ -4,7 +4,7 @@ Every operation is total and deterministic: where ordinary SQL would fail, or gi
 outside 1 to 9999, the value is NULL. Arguments already have the types that their operation needs.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,3 +62,9 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 TRUE = literal(True, Type.BOOL)
+PERSON = "person"
+"""The `op` that gives the identifier of a private row's person."""
+
+
+def columns_in(expressions: Iterable[Expr]) -> set[Expr]:
+    return {found for expr in expressions for found in expr.columns()}

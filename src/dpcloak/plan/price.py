@@ -6,7 +6,22 @@ from functools import cached_property
 
 from dpcloak.errors import BudgetExceeded, Error, invalid_values_refused
 from dpcloak.privacy.allotment import Allotment
-from dpcloak.privacy.costs import Cost, Number, checked_delta, checked_epsilon
+from dpcloak.privacy.costs import MIN_EPSILON, Cost, Number, checked_delta, checked_epsilon, exact
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a request is paid from: the budget, or an allowance. One whose total is a ρ is under zCDP."""
+
+    total: Cost
+    left: Cost
+    guarantee: Cost
+    """The (ε, δ) of everything that it can pay for."""
+    allowance: str | None = None
+
+    @property
+    def in_rho(self) -> bool:
+        return bool(self.total.rho)
 
 
 @dataclass(frozen=True)
@@ -22,34 +37,62 @@ class Terms:
         return Allotment.within(self.cost, concentrated=self.concentrated, selects_keys=self.selects_keys)
 
 
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """A part of a request's allotment, and of its δ for keys, for queries about disjoint people."""
+
+    share: Fraction
+    key_share: Fraction
+
+
 @dataclass(frozen=True)
 class Offer:
-    epsilon: Fraction
+    amount: Fraction
+    """An ε or, from an account under zCDP, a ρ."""
     stated_delta: Fraction | None
-    total: Cost
-    left: Cost
+    account: Account
 
     @classmethod
-    def checked(cls, epsilon: Number, delta: Number | None, total: Cost, left: Cost) -> "Offer":
+    def checked(
+        cls, account: Account, epsilon: Number | None, delta: Number | None, share: Number | None
+    ) -> "Offer":
         with invalid_values_refused():
-            return cls(checked_epsilon(epsilon), None if delta is None else checked_delta(delta), total, left)
+            stated_delta = None if delta is None else checked_delta(delta)
+            if epsilon is not None:
+                return cls.at(checked_epsilon(epsilon), stated_delta, account)
+            part = exact(share or 0, "share")
+        amount = part * (account.total.rho or account.total.epsilon)
+        if part > 1 or amount < cls.at(MIN_EPSILON, None, account).amount:
+            raise Error(f"share must be above zero and at most 1, not {share}. A twentieth is 0.05.")
+        return cls(amount, stated_delta, account)
+
+    @classmethod
+    def at(cls, epsilon: Fraction, stated_delta: Fraction | None, account: Account) -> "Offer":
+        return cls(epsilon**2 / 2 if account.in_rho else epsilon, stated_delta, account)
 
     @property
     def delta(self) -> Fraction:
-        """The δ that a plan may use: as stated, or in proportion to its share of the budget's ε."""
+        """The δ that a plan may use: as stated, or in proportion to its share of the account."""
         if self.stated_delta is not None:
             return self.stated_delta
-        return min(self.total.delta * self.epsilon / self.total.epsilon, self.left.delta)
+        total = self.account.total
+        return min(total.delta * self.amount / (total.rho or total.epsilon), self.account.left.delta)
 
     @property
-    def may_be_concentrated(self) -> bool:
-        return 0 < self.delta <= self.left.delta
+    def families(self) -> tuple[bool, ...]:
+        """The values that `concentrated` may take. Under zCDP, Gaussian noise is always the smaller."""
+        if self.account.in_rho:
+            return (True,)
+        return (False, True) if 0 < self.delta <= self.account.left.delta else (False,)
 
     def require_delta(self, reason: str, alternative: str) -> None:
-        if not self.total.delta:
+        if not self.account.total.delta:
+            holder, remedy = "this budget", "run `dpcloak budget raise --total-delta 1e-6`"
+            if self.account.allowance:
+                holder, remedy = f"the allowance {self.account.allowance}", "grant one with a δ"
             raise Error(
-                f"{reason} That needs a δ above zero, and this budget has δ = 0. {alternative}, or have the "
-                "owner run `dpcloak budget raise --total-delta 1e-6`."
+                f"{reason} That needs a δ above zero, and {holder} has δ = 0. "
+                f"{alternative}, or have the owner {remedy}."
             )
         if self.stated_delta == 0:
             raise Error(f"{reason} That needs a δ above zero. {alternative}, or leave out --delta.")
@@ -59,5 +102,8 @@ class Offer:
             )
 
     def terms(self, *, concentrated: bool, selects_keys: bool) -> Terms:
-        delta = self.delta if concentrated or selects_keys else Fraction(0)
-        return Terms(Cost(self.epsilon, delta), concentrated, selects_keys)
+        if self.account.in_rho:
+            return Terms(Cost(rho=self.amount, delta=self.delta * selects_keys), True, selects_keys)
+        return Terms(
+            Cost(self.amount, self.delta * (concentrated or selects_keys)), concentrated, selects_keys
+        )

@@ -7,7 +7,7 @@ from typing import Literal
 
 from dpcloak.privacy.costs import Cost, rho_within, rounded_down
 from dpcloak.privacy.noise import Gaussian, Laplace, Noise
-from dpcloak.privacy.selection import Exponential, KeySelection
+from dpcloak.privacy.selection import Exponential, ExponentialPerGroup, KeySelection
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,15 @@ class Allotment:
 
     @classmethod
     def within(cls, cost: Cost, *, concentrated: bool, selects_keys: bool) -> "Allotment":
+        if cost.rho:
+            return cls(True, cost.rho, cost.delta)
         if not concentrated:
             return cls(False, cost.epsilon, cost.delta if selects_keys else Fraction(0))
         key_delta = cost.delta / 2 if selects_keys else Fraction(0)
         return cls(True, rho_within(Cost(cost.epsilon, cost.delta - key_delta)), key_delta)
+
+    def part(self, share: Fraction, key_share: Fraction) -> "Allotment":
+        return Allotment(self.concentrated, self.total * share, self.key_delta * key_share)
 
     @property
     def norm_order(self) -> Literal[1, 2]:
@@ -50,9 +55,12 @@ class Allotment:
     def choice(self, share: Fraction, *, monotone: bool) -> Exponential:
         return Exponential(self.choice_epsilon(share), monotone=monotone)
 
+    def choice_per_group(self, share: Fraction, sensitivity: int, *, monotone: bool) -> ExponentialPerGroup:
+        return ExponentialPerGroup(self.choice_epsilon(share), sensitivity, self.norm_order, monotone)
+
     def share_for_choice(self, epsilon: float) -> float:
         return (epsilon**2 / 8 if self.concentrated else epsilon) / float(self.total)
 
-    def key_selection(self, share: Fraction, max_keys: int) -> KeySelection:
+    def key_selection(self, share: Fraction, max_keys: int, key_share: Fraction) -> KeySelection:
         family = KeySelection.gaussian if self.concentrated else KeySelection.laplace
-        return family(max_keys, share * self.total, self.key_delta)
+        return family(max_keys, share * self.total, key_share * self.key_delta)

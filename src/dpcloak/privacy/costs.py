@@ -47,22 +47,43 @@ def checked_delta(number: Number, name: str = "delta") -> Fraction:
 
 @dataclass(frozen=True)
 class Cost:
-    """An (ε, δ) pair. Costs add, even when each is chosen after seeing earlier answers."""
+    """An (ε, δ) pair or, inside a zCDP allowance, a (ρ, δ) pair.
+
+    Costs add, even when each is chosen after seeing earlier answers.
+    """
 
     epsilon: Fraction = Fraction(0)
     delta: Fraction = Fraction(0)
+    rho: Fraction = Fraction(0)
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.epsilon + other.epsilon, self.delta + other.delta)
+        return Cost(self.epsilon + other.epsilon, self.delta + other.delta, self.rho + other.rho)
 
     def __sub__(self, other: "Cost") -> "Cost":
-        return Cost(self.epsilon - other.epsilon, self.delta - other.delta)
+        return Cost(self.epsilon - other.epsilon, self.delta - other.delta, self.rho - other.rho)
 
     def covers(self, other: "Cost") -> bool:
-        return self.epsilon >= other.epsilon and self.delta >= other.delta
+        return self.epsilon >= other.epsilon and self.delta >= other.delta and self.rho >= other.rho
+
+    def shown(self, *, in_rho: bool) -> str:
+        amount = f"ρ = {float(self.rho):.6g}" if in_rho else f"ε = {float(self.epsilon):.12g}"
+        return f"{amount}, δ = {float(self.delta):.6g}"
 
     def __str__(self) -> str:
-        return f"ε = {float(self.epsilon):.12g}, δ = {float(self.delta):.6g}"
+        return self.shown(in_rho=bool(self.rho))
+
+
+def allowance_within(grant: Cost) -> Cost:
+    """What requests may add up to inside an allowance that is (ε, δ)-DP as a whole.
+
+    With δ = 0 they add epsilons. Otherwise they add ρ and δ, chosen adaptively, which makes the whole
+    δ/2-approximately ρ-zCDP; the other half of δ pays for the conversion. Whitehouse and others 2023, Fully
+    Adaptive Composition in Differential Privacy. Allowances may be used in turns: Haney and others 2023,
+    Concurrent Composition for Interactive Differential Privacy with Adaptive Privacy-Loss Parameters.
+    """
+    if not grant.delta:
+        return grant
+    return Cost(rho=rho_within(Cost(grant.epsilon, grant.delta / 2)), delta=grant.delta / 2)
 
 
 def rho_within(cost: Cost) -> Fraction:
@@ -98,3 +119,13 @@ def for_group(cost: Cost, people: int) -> tuple[float, float]:
         return float(cost.epsilon * people), float(cost.delta)
     growth = (people - 1) * epsilon + math.log(math.expm1(-people * epsilon) / math.expm1(-epsilon))
     return float(cost.epsilon * people), math.exp(min(0.0, math.log(cost.delta) + growth + 1e-12))
+
+
+def best_guess(cost: Cost, people: int = 1) -> float:
+    """How often, at most, a guess whether these people are all in the data is right, starting from even odds.
+
+    A guess is a test, whose two error rates satisfy α + e^ε β >= 1 - δ and the same with them swapped.
+    Kairouz, Oh and Viswanath 2015, The Composition Theorem for Differential Privacy.
+    """
+    epsilon, delta = for_group(cost, people)
+    return 1 - (1 - delta) * math.exp(-epsilon) / (1 + math.exp(-epsilon))

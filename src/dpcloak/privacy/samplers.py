@@ -1,16 +1,21 @@
 """Exact, vectorised samplers. No floating-point rounding reaches their distributions."""
 
+import bisect
+import itertools
 import math
+import operator
 from collections.abc import Sequence
+from decimal import Context, Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
 
 from dpcloak.privacy import entropy
-from dpcloak.privacy.entropy import Integers
+from dpcloak.privacy.entropy import Floats, Integers
 
 _BATCH = 1 << 15  # keeps the working arrays in cache
 _HOPELESS_GAP = 10**6  # the float screen treats larger gaps as this one; the exact step does not
+_INVERSION_SLACK = 2.0**-50  # for each term of a sum; an exponent of up to 1,250 counts as 2**13 terms
 
 
 def discrete_laplace(scale: Fraction, size: int) -> Integers:
@@ -65,3 +70,37 @@ def weighted_index(log_weights: Sequence[int], denominator: int) -> int:
     while not len(winners := accepted()):
         pass
     return int(winners[0])
+
+
+def weighted_position(lengths: Integers, scores: Integers, rate: Fraction, logs: Floats) -> int:
+    """A position in runs laid end to end. Each of run i has a weight of exp(rate * scores[i] + logs[i]).
+
+    By inversion. Floats decide unless the uniform variate falls within their error of a run's end; then
+    both are refined in decimal arithmetic. `logs` lie within 500 of zero, so what underflows is far below that error.
+    """
+    gaps = scores - scores[lengths > 0].max()
+    exponents = np.minimum(gaps.astype(np.float64), 0) * float(rate) + logs
+    ends = np.cumsum(lengths * np.exp(exponents))
+    ends = np.concatenate([[0], ends / ends[-1]])
+    prefix = int(entropy.random_bits(53, 1)[0])
+    run = int(np.searchsorted(ends, prefix * 2.0**-53, side="right")) - 1
+    doubt = (len(lengths) + 2**13) * _INVERSION_SLACK
+    if not ends[run] + doubt < prefix * 2.0**-53 < ends[run + 1] - doubt:
+        exact = [min(int(gap), 0) * rate + Fraction(log) for gap, log in zip(gaps, logs, strict=True)]
+        run = _inverted_exactly(prefix, lengths.tolist(), exact)
+    while (offset := entropy.random_bits(int(lengths[run]).bit_length(), 1)[0]) >= lengths[run]:
+        pass
+    return int(lengths[:run].sum() + offset)
+
+
+def _inverted_exactly(prefix: int, lengths: list[int], exponents: list[Fraction]) -> int:
+    numerator, bits = prefix, 53
+    while True:
+        numerator, bits = numerator << 64 | int.from_bytes(entropy.random_bytes(8)), bits + 64
+        # A digit for each bit leaves the rounding far below the doubt of one last bit.
+        with localcontext(Context(prec=bits)):
+            weights = ((Decimal(x.numerator) / x.denominator).exp() for x in exponents)
+            ends = list(itertools.accumulate(map(operator.mul, lengths, weights)))
+            first, last = (bisect.bisect(ends, ends[-1] * (numerator + step) / 2**bits) for step in (-1, 2))
+        if first == last:
+            return first

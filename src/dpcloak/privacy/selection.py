@@ -50,6 +50,59 @@ class Exponential:
 
 
 @dataclass(frozen=True)
+class Runs:
+    """The candidates from `edges[i]` up to, but not including, `edges[i + 1]` all have `scores[i]`."""
+
+    edges: NDArray[np.int64]
+    scores: Integers
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each candidate from `starts[i]` on has the log-weight `logs[i]`, from -500 to 0, until the next start."""
+
+    starts: tuple[int, ...]
+    logs: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class ExponentialPerGroup:
+    """One exact exponential mechanism in each group, over the same public candidates and prior.
+
+    Assumes that one person moves the scores of group g by at most d[g], where d has at most `sensitivity` in
+    the L1 or L2 norm, as `order` says; `monotone` is as for `Exponential`. Group g is then an exponential
+    mechanism with ε[g] = `strength` d[g] / sensitivity. The groups are independent, so with the L1 norm their
+    ε[g] add up to at most `strength`, and with either norm their ε[g]²/8 add up to at most strength²/8.
+    How the candidates are cut into runs does not affect the distribution.
+    Smith 2011, Privacy-Preserving Statistical Estimation with Optimal Convergence Rates, for one quantile.
+    """
+
+    name: ClassVar[str] = "exponential"
+    strength: Fraction
+    sensitivity: int
+    order: int
+    monotone: bool
+
+    @property
+    def epsilon(self) -> Fraction | None:
+        return self.strength if self.order == 1 else None
+
+    @property
+    def rho(self) -> Fraction:
+        return self.strength**2 / 8
+
+    def choose(self, runs: Runs, prior: Prior) -> int:
+        """One group's candidate."""
+        starts = np.array(prior.starts)
+        cuts = starts[(runs.edges[0] < starts) & (starts < runs.edges[-1])]
+        edges = np.insert(runs.edges, np.searchsorted(runs.edges, cuts), cuts)
+        scores = runs.scores[np.searchsorted(runs.edges, edges[:-1], side="right") - 1]
+        logs = np.array(prior.logs)[np.searchsorted(starts, edges[:-1], side="right") - 1]
+        rate = self.strength / (self.sensitivity * (1 if self.monotone else 2))
+        return int(edges[0]) + samplers.weighted_position(np.diff(edges), scores, rate, logs)
+
+
+@dataclass(frozen=True)
 class KeySelection:
     """Show a key when its noisy weight reaches a threshold.
 

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import ParseError, TokenError
+from sqlglot.errors import ErrorLevel, ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from dpcloak.errors import Error
 
 MAX_LENGTH = 50_000
+MAX_FILE_LENGTH = 1_000_000
 MAX_NESTING = 24
 MAX_DEPTH = 100
 
@@ -64,14 +65,32 @@ def _pointer(sql: str, offset: int) -> str:
     return f"\nAt line {line}, column {column + 1}:\n  {excerpt}\n  {' ' * (column - skipped)}^"
 
 
-def parse(sql: str) -> Node:
+def require_short(sql: str) -> None:
     if len(sql) > MAX_LENGTH:
         raise Error(f"The query has {len(sql):,} characters; the limit is {MAX_LENGTH:,}. Shorten it.")
+
+
+def split(text: str) -> list[str]:
+    """The statements of a file, each with the comments before it."""
+    if len(text) > MAX_FILE_LENGTH:
+        raise Error(
+            f"The queries have {len(text):,} characters; the limit is {MAX_FILE_LENGTH:,}. Split them."
+        )
+    statements, start, filled = [], 0, False
+    for token in _tokenized(text):
+        if token.token_type is TokenType.SEMICOLON:
+            statements += [text[start : token.start].strip()] * filled
+            start = token.end + 1
+        filled = token.token_type is not TokenType.SEMICOLON
+    return statements + [text[start:].strip()] * filled
+
+
+def parse(sql: str) -> Node:
     if "\0" in sql or any("\ud800" <= char <= "\udfff" for char in sql):
         raise Error("The query holds bytes that are not text. Type it again, or save it as UTF-8.")
     statements = _statements(_tokens(sql), sql)
     if len(statements) != 1:
-        raise Error("Give one SELECT statement at a time.")
+        raise Error("Give one SELECT statement at a time, or several in a file with --file.")
     tree = statements[0]
     for call in tree.find_all(exp.Anonymous):
         call.set("this", call.name.strip().lower())
@@ -79,14 +98,20 @@ def parse(sql: str) -> Node:
     return tree
 
 
-def _tokens(sql: str) -> list[Token]:
+def _tokenized(sql: str) -> list[Token]:
     try:
-        tokens = _DIALECT.tokenize(sql)
+        return _DIALECT.tokenize(sql)
     except TokenError:
         raise Error("The query has a quote or a comment that is never closed. Close it.") from None
+
+
+def _tokens(sql: str) -> list[Token]:
+    tokens = _tokenized(sql)
     starts = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
     if not tokens or tokens[0].token_type not in starts:
-        raise Error("Only SELECT queries are allowed, such as: SELECT COUNT(*) FROM your_table")
+        raise Error(
+            "Only SELECT queries are allowed, such as SELECT COUNT(*) FROM your_table. See `dpcloak tables`."
+        )
     nesting = 0
     for before, token, after in zip([tokens[0], *tokens], tokens, [*tokens[1:], tokens[-1]], strict=False):
         nesting = max(0, nesting + (token.token_type in _OPENERS) - (token.token_type in _CLOSERS))
@@ -134,12 +159,14 @@ def _check_depth(tree: Node) -> None:
 
 
 def text_of(node: Node) -> str:
-    return node.sql(dialect="duckdb", comments=False, normalize_functions="lower")
+    return node.sql(
+        dialect="duckdb", comments=False, unsupported_level=ErrorLevel.IGNORE, normalize_functions="lower"
+    )
 
 
 def normalised(tree: Node) -> str:
     """The same text for queries that differ only in spacing, comments or the case of names."""
-    return tree.sql(dialect="duckdb", comments=False, normalize=True)
+    return tree.sql(dialect="duckdb", comments=False, unsupported_level=ErrorLevel.IGNORE, normalize=True)
 
 
 def allow_only(node: Node, *parts: str) -> None:

@@ -95,7 +95,12 @@ def _apply(node: Expr, ranges: list[Range]) -> Range:
         case "clamp":
             return np.clip(low, ranges[1][0], ranges[2][0]), np.clip(high, ranges[1][0], ranges[2][0])
         case "case":
-            return _union([*ranges[1::2], ranges[-1]])
+            result = ranges[-1]
+            for (surely, maybe), branch in reversed(list(zip(ranges[:-1:2], ranges[1::2], strict=True))):
+                either = _union([branch, result])
+                low, high = (np.where(maybe == 1, either[end], result[end]) for end in (0, 1))
+                result = np.where(surely == 1, branch[0], low), np.where(surely == 1, branch[1], high)
+            return result
         case "coalesce":
             return _union(ranges)
         case "date_part":

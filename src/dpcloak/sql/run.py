@@ -1,27 +1,130 @@
-"""One query, from text to answer."""
+"""One request, from text to answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 from dpcloak.answer import Answer
-from dpcloak.curator.curator import Curator, Session
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.session import Session
+from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.plan.price import Offer
-from dpcloak.sql.finish import finish
-from dpcloak.sql.measure import measure
-from dpcloak.sql.parse import normalised, parse, placed
-from dpcloak.sql.planner import plan_query
-from dpcloak.sql.select import bind_query
+from dpcloak.privacy.costs import Number, exact
+from dpcloak.sql.estimating.finish import finish
+from dpcloak.sql.measuring.query import measure
+from dpcloak.sql.planning.explain import explain_plan
+from dpcloak.sql.planning.margins import least_price, with_caps
+from dpcloak.sql.planning.pricing import Priced, lanes_for, priced
+from dpcloak.sql.request import Request
 
 
-def run_query(curator: Curator, sql: str, offer: Offer, *, max_rows: int | None, fresh: bool) -> Answer:
-    catalog = curator.snapshot.catalog
-    with placed(sql):
-        tree = parse(sql)
-        query = bind_query(tree, catalog)
-        replay_key = curator.replay_key([normalised(tree), list(query.finish.outputs), str(max_rows)], offer)
-        if not fresh and (stored := curator.replay(replay_key)):
-            return stored
-        plan = plan_query(query, catalog, offer, max_rows)
+@dataclass(frozen=True)
+class Price:
+    """As the analyst gave it: one of `epsilon`, `share` and `error`."""
 
-    def method(session: Session) -> Answer:
-        measured = measure(plan, session)
-        return finish(plan, measured, session.receipt())
+    epsilon: Number | None = None
+    delta: Number | None = None
+    share: Number | None = None
+    error: Number | None = None
 
-    return curator.release({"kind": "query", "sql": sql}, replay_key, plan.terms, method)
+    @property
+    def given(self) -> int:
+        return sum(part is not None for part in (self.epsilon, self.share, self.error))
+
+
+def run(
+    curator: Curator,
+    request: Request,
+    price: Price,
+    *,
+    fresh: bool,
+    mock: bool,
+    progress: Callable[[str], None],
+) -> list[Answer]:
+    price = _with_options(price, request)
+    offer, error = _offer(curator, replace(price, epsilon=1) if mock and not price.given else price)
+    replay_key = curator.replay_key(_shape(request), [str(offer.amount), str(offer.stated_delta), error])
+    if not fresh and not mock and (stored := curator.replay(replay_key)):
+        return stored
+    option = _priced(curator, request, offer, error)
+
+    def method(session: Session) -> list[Answer]:
+        answers, plans = [], iter(option.lanes)
+        for number, written in enumerate(request.written, start=1):
+            if len(request.texts) > 1:
+                progress(f"Answering query {number} of {len(request.texts)}")
+            own = [next(plans) for _ in written.statement.queries]
+            measured = [(plan, measure(plan, option.lanes[plan], session)) for plan in own]
+            answers.append(finish(written.statement, measured, request.tables, session.receipt()))
+        return answers
+
+    if mock:
+        return curator.rehearse(option.terms, method)
+    return curator.release(
+        {"kind": "query", "sql": ";\n".join(request.texts)}, replay_key, option.terms, method
+    )
+
+
+def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
+    offer, error = _offer(curator, _with_options(price, request))
+    option, account = _priced(curator, request, offer, error), curator.account
+    cost, plans = option.terms.cost, iter(option.lanes)
+    return {
+        "epsilon": None if cost.rho else float(cost.epsilon),
+        "delta": float(cost.delta),
+        "rho": float(option.terms.allotment.total) if option.terms.concentrated else None,
+        "allowance": account.allowance,
+        "affordable": curator.can_pay(cost),
+        "queries": [
+            {"number": number, **explain_plan(next(plans), option), "notes": list(written.statement.notes)}
+            for number, written in enumerate(request.written, start=1)
+            for _ in written.statement.queries
+        ],
+    }
+
+
+def _shape(request: Request) -> object:
+    return [[written.normalised for written in request.written], str(request.max_rows)]
+
+
+def _with_options(price: Price, request: Request) -> Price:
+    """With the price in a query's own OPTIONS."""
+    for name in ("epsilon", "delta"):
+        for written in request.written:
+            if (own := getattr(written.translation, name)) is None:
+                continue
+            if len(request.texts) > 1:
+                raise Error(f"Queries at one price cannot name their own {name}. Remove it from OPTIONS.")
+            with invalid_values_refused():
+                if (given := getattr(price, name)) is not None and exact(given, name) != exact(own, name):
+                    raise Error(
+                        f"The query's OPTIONS say {name} = {own}, and the request {given}. Leave one out."
+                    )
+            price = replace(price, **{name: own})
+    return price
+
+
+def _offer(curator: Curator, price: Price) -> tuple[Offer, float | None]:
+    """With a wanted margin, the offer's amount is still open."""
+    if price.given != 1:
+        raise Error(
+            "Give one price: --epsilon E, such as 0.5; --share S, such as 0.05; or a margin with --error N."
+        )
+    if price.error is None:
+        return Offer.checked(curator.account, price.epsilon, price.delta, price.share), None
+    with invalid_values_refused():
+        if not 0 < (error := exact(price.error, "error")) < 10**100:
+            raise Error(f"error must be above zero, not {price.error}. It is the 95% margin, such as 50.")
+    return Offer.checked(curator.account, 1, price.delta, None), float(error)
+
+
+def _priced(curator: Curator, request: Request, offer: Offer, error: float | None) -> Priced:
+    plans, concentrated = request.all_plans, None
+    if error is None:
+        return priced(lanes_for(plans, request.catalog), offer)
+    unknown = any(measure.cap is None for plan in plans for measure in plan.all_measures)
+    if unknown and (earlier := curator.latest_of_shape(_shape(request))):
+        # A cap is on the norm that its noise needed.
+        plans = with_caps(plans, [step for answer in earlier for step in answer.receipt.steps])
+        concentrated = earlier[0].receipt.rho is not None
+    return least_price(plans, request.catalog, error, offer, concentrated)

@@ -35,7 +35,8 @@ _NAMED_DATES = [
 ]
 _DATE_FORMATS = [*_NUMERIC_DATES, "%y-%m-%d", "%Y.%m.%d", *_NAMED_DATES]
 _PERSONAL_NAMES = re.compile(
-    r"((first|last|full|sur|given|family|middle|maiden|user|customer|client|patient|employee|student)_?)?name"
+    r"((first|last|full|sur|given|family|middle|maiden|user|customer|client|patient|employee|student|contact|nick)_?)?name"
+    r"|(vor|nach)name|nom|pr[eé]nom|nombre|apellidos?|dob|date_?of_?birth|birth_?(date|day)"
     r"|(.*_)?(e_?mail|phone|telephone|mobile|ssn|passport|iban|address|street|ip)(_?(address|number|no))?"
     r"|(.*_)?(comments?|notes?|remarks?)"
 )
@@ -98,6 +99,7 @@ class Detection:
         ]
         self.texts = {column.header: self._text(column) for column in wanted if column.type == "VARCHAR"}
         self.columns: dict[str, Detected] = {}
+        self.notes: list[str] = []
         self._detect_numbers()
         self._detect_dates()
         self.columns = {c.header: self.columns.get(c.header) or self._remaining(c) for c in wanted}
@@ -123,6 +125,14 @@ class Detection:
             return 1
         return text.cells * (1 if text.header == self.person else _FITS)
 
+    def _note_near_miss(self, text: _Text, what: str) -> None:
+        most = max(text.readings.values(), default=0)
+        if text.cells / 2 < most < self._needed(text) and text.header != self.person:
+            self.notes.append(
+                f"Column {text.header} is text, as only {most / text.cells:.0%} of its cells are {what}. If you set "
+                "its `type` in dpcloak.toml, the others become NULL."
+            )
+
     def _detect_numbers(self) -> None:
         numeric = []
         for text in self._open_to(NUMBERS):
@@ -132,6 +142,7 @@ class Detection:
             text.readings = text.fitting(lambda mark: parsing.number("v", mark, Type.FLOAT), ".,")
             if max(text.readings.values(), default=0) >= self._needed(text):
                 numeric.append(text)
+            self._note_near_miss(text, "numbers")
         if numeric and not self.layout.decimal:
             self.layout = self.layout.model_copy(update={"decimal": self._decimal_mark(numeric)})
         for text in numeric:
@@ -154,7 +165,11 @@ class Detection:
         # Only 1,234 and 1.234 are left. Outside the semicolon files of comma countries, the second is a decimal.
         doubtful = "[.,]" if self.layout.delimiter == ";" else ","
         for text in numeric:
-            if example := text.example(rf"regexp_matches(v, '\d{doubtful}\d{{3}}')"):
+            # No program writes both 1.200 and 950 for decimals.
+            padded = text.count(r"regexp_matches(v, '\.\d\d0$')") and text.count(
+                r"regexp_full_match(v, '[1-9]\d\d?\d?')"
+            )
+            if example := text.example(rf"regexp_matches(v, '\d{'[.,]' if padded else doubtful}\d{{3}}')"):
                 raise Error(
                     f"In {self.raw.path.name}, {example} in {text.header} may have decimals or thousands. Name the "
                     "decimal mark: --decimal . or --decimal , (in dpcloak.toml, `csv.decimal`)."
@@ -173,6 +188,7 @@ class Detection:
             )
             most = max(text.readings.values(), default=0)
             self._refuse_mixed_order(text, most)
+            self._note_near_miss(text, "dates")
             if most >= self._needed(text):
                 best[text.header] = [layout for layout, cells in text.readings.items() if cells == most]
         settled = [layouts[0] for layouts in best.values() if len(layouts) == 1 and layouts[0]]

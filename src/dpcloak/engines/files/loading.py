@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
-from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, Table, Type
-from dpcloak.engines.connection import ARROW_TYPES, Connection, identifier, quoted
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Table, protected
+from dpcloak.engines.connection import Connection, identifier, quoted
 from dpcloak.engines.files import parsing
+from dpcloak.engines.files.checks import (
+    about_domain,
+    about_people,
+    one_row,
+    require_one_row_each,
+    require_unique_key,
+)
 from dpcloak.engines.files.reading import RawFile, kind_of, open_raw, reading, source_files
-from dpcloak.engines.render import render_literal
 from dpcloak.engines.snapshot import ADDED_PERSON, Snapshot
 from dpcloak.errors import Error
 
@@ -21,6 +25,7 @@ class TableReport:
 
     table: str
     rows: int
+    protects: str
     notes: list[str]
 
 
@@ -35,20 +40,25 @@ def load_table(
         with reading(path.name):
             staged.append(_stage(connection, raw, table, f"staged{index}", notes))
     with reading(table.source):
-        _write(connection, " UNION ALL ".join(staged), table, snapshot.path(name))
+        rows = " UNION ALL ".join(staged)
+        if table.references:
+            rows = _with_parents_person(connection, rows, snapshot, name, notes)
+        _write(connection, rows, table, snapshot.path(name))
         for index in range(len(staged)):
             connection.execute(f"DROP TABLE IF EXISTS staged{index}")
         stored = snapshot.scan(name)
-        if table.person and table.one_row_per_person:
-            _require_one_row_each(connection, stored, name, snapshot.person(name))
+        if (table.person or table.references) and table.one_row_per_person:
+            require_one_row_each(connection, stored, name, snapshot.person(name))
+        for key in snapshot.catalog.parent_keys(name):
+            require_unique_key(connection, stored, name, key)
         notes += [
-            note for c, facts in table.columns.items() for note in _about_domain(connection, stored, c, facts)
+            note
+            for c, facts in table.columns.items()
+            for note in about_domain(connection, stored, c, facts, table.csv)
         ]
-        return TableReport(name, _one_row(connection, f"SELECT count(*) FROM {stored}")[0], notes)
-
-
-def _one_row(connection: Connection, query: str) -> tuple[int, ...]:
-    return connection.execute(query).fetchall()[0]
+        count = one_row(connection, f"SELECT count(*) FROM {stored}")[0]
+        notes += about_people(connection, stored, table)
+        return TableReport(name, count, protected(table.protection), notes)
 
 
 def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, notes: list[str]) -> str:
@@ -61,18 +71,25 @@ def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, not
         typed.append(parsing.parsed(f"c{index}", parsing.stored_type(source), column, table.csv))
     kind = kind_of(raw.path)
     short = f"{raw.columns[-1].sql} IS NULL" if kind == "csv" and raw.columns[-1].header else "false"
+    breaks = (
+        f"(contains({c.sql}, chr(10)) AND contains({c.sql}, {quoted(table.csv.delimiter or ',')}))"
+        for c in raw.columns
+    )
+    merged = " OR ".join(breaks) if kind == "csv" else "false"
     kept = "true" if kind == "parquet" else _is_a_record(raw)
     values = ", ".join(f"{sql} AS v{index}" for index, sql in enumerate(typed))
     misfits = ", ".join(
         f"CASE WHEN v{i} IS NULL THEN CAST(c{i} AS VARCHAR) END AS bad{i}" for i in range(len(typed))
     )
-    cells = f"SELECT {', '.join(cleaned)}, {short} AS short FROM {raw.rows} WHERE {kept}"
-    rows = f"(SELECT {values}, {misfits}, short FROM ({cells}))"
+    cells = f"SELECT {', '.join(cleaned)}, {short} AS short, {merged} AS merged FROM {raw.rows} WHERE {kept}"
+    rows = f"(SELECT {values}, {misfits}, short, merged FROM ({cells}))"
     if kind != "parquet":
         connection.execute(f"CREATE TEMP TABLE {staging} AS FROM {rows}")
         rows = staging
-    if not table.person and kind in ("csv", "sheet"):
+    if not (table.person or table.references) and kind in ("csv", "sheet"):
         _require_no_footer(connection, raw)
+    if kind in ("json", "sheet") and table.csv.decimal == ",":
+        _require_no_points(connection, raw, table)
     notes += _about_cells(connection, rows, raw.path.name, table)
     return f"SELECT {', '.join(f'v{index}' for index in range(len(typed)))} FROM {rows}"
 
@@ -81,9 +98,21 @@ def _require_no_footer(connection: Connection, raw: RawFile) -> None:
     """With no person column to tell it by, a row of totals would count as a person."""
     first = f"trim(CAST({raw.columns[0].sql} AS VARCHAR))"
     marked = f"{first} IN ({', '.join(map(quoted, parsing.FOOTERS))})"
-    count, word = _one_row(connection, f"SELECT count(*), min({first}) FROM {raw.rows} WHERE {marked}")
+    count, word = one_row(connection, f"SELECT count(*), min({first}) FROM {raw.rows} WHERE {marked}")
     if count == 1:
         raise Error(f"{raw.path.name} has a row that starts with {word!r}. Remove that row of totals.")
+
+
+def _require_no_points(connection: Connection, raw: RawFile, table: Table) -> None:
+    """These files hold real numbers beside text, and the real 1.234 would be read as 1234."""
+    for name in (name for name, column in table.columns.items() if column.type in NUMBERS):
+        if (source := raw.column(name)).type == "VARCHAR":
+            pointed = rf"regexp_full_match({source.sql}, '-?\d+\.\d+')"
+            if example := one_row(connection, f"SELECT min({source.sql}) FROM {raw.rows} WHERE {pointed}")[0]:
+                raise Error(
+                    f"In {raw.path.name}, {example} in {name} may have decimals or thousands, since other numbers "
+                    "are text with a decimal comma. Store them all as numbers."
+                )
 
 
 def _is_a_record(raw: RawFile) -> str:
@@ -96,11 +125,17 @@ def _is_a_record(raw: RawFile) -> str:
 
 def _about_cells(connection: Connection, rows: str, file: str, table: Table) -> Iterator[str]:
     counts = ", ".join(f"count(v{i}), count(bad{i}), min(bad{i})" for i in range(len(table.columns)))
-    total, short, *found = _one_row(
-        connection, f"SELECT count(*), count(*) FILTER (short), {counts} FROM {rows}"
+    total, short, merged, *found = one_row(
+        connection,
+        f"SELECT count(*), count(*) FILTER (short), count(*) FILTER (merged), {counts} FROM {rows}",
     )
     if short:
         yield f"{file}: {short:,} rows have fewer cells than the header. Their last columns are NULL."
+    if merged:
+        yield (
+            f"{file}: {merged:,} rows have a cell with line breaks and delimiters in it. If a stray quote has "
+            "swallowed the rows after it, remove that quote."
+        )
     for (name, column), good, bad, example in zip(
         table.columns.items(), *(found[n::3] for n in range(3)), strict=True
     ):
@@ -122,51 +157,37 @@ def _about_cells(connection: Connection, rows: str, file: str, table: Table) -> 
             yield f"{file}: {total - good:,} rows have no {name}. They belong to nobody and are left out."
 
 
+def _with_parents_person(
+    connection: Connection, rows: str, snapshot: Snapshot, name: str, notes: list[str]
+) -> str:
+    table = snapshot.catalog.tables[name]
+    parent, key = snapshot.catalog.parent(name) or ("", "")
+    owners = (
+        f"(SELECT {identifier(key)} AS key, {snapshot.person(parent)} AS person FROM {snapshot.scan(parent)})"
+    )
+    reference = f"v{list(table.columns).index(table.reference_column or '')}"
+    orphans, example = one_row(
+        connection, f"SELECT count(*), min({reference}) FROM ({rows}) ANTI JOIN {owners} ON {reference} = key"
+    )
+    if orphans:
+        notes.append(
+            f"{orphans:,} rows have no match in {parent}.{key}, such as {table.reference_column} = {example!r}. "
+            "They belong to nobody and are left out."
+        )
+    return f"FROM ({rows}) JOIN {owners} ON {reference} = key"
+
+
 def _write(connection: Connection, rows: str, table: Table, target: Path) -> None:
     columns = [f"v{index} AS {identifier(name)}" for index, name in enumerate(table.columns)]
     ending = ""
     if table.person_column:
         person = f"v{list(table.columns).index(table.person_column)}"
         ending = f"WHERE {person} IS NOT NULL ORDER BY {person}"
+    elif table.references:
+        columns.append(f"person AS {identifier(ADDED_PERSON)}")
+        ending = "ORDER BY person"
     elif not table.public:
         columns.append(f"row_number() OVER () AS {identifier(ADDED_PERSON)}")
     query = f"SELECT {', '.join(columns)} FROM ({rows}) {ending}"
     # Parquet's dictionaries do most of the shrinking, and even lz4 on top slows each query by a tenth.
     connection.execute(f"COPY ({query}) TO {quoted(str(target))} (FORMAT parquet, COMPRESSION uncompressed)")
-
-
-def _require_one_row_each(connection: Connection, stored: str, name: str, person: str) -> None:
-    repeated = f"SELECT {person} AS id FROM {stored} GROUP BY 1 HAVING count(*) > 1"
-    people, example = _one_row(connection, f"SELECT count(*), min(id) FROM ({repeated})")
-    if people:
-        raise Error(
-            f"Table {name} declares one row for each person, but {people:,} people have more, such as {example!r}. "
-            "Remove the repeated rows, or remove `one_row_per_person`."
-        )
-
-
-def _about_domain(connection: Connection, stored: str, name: str, facts: Column) -> Iterator[str]:
-    column, checks = identifier(name), {}
-    if facts.values is not None:
-        connection.register("declared", pa.table({"v": pa.array(facts.values, ARROW_TYPES[facts.type])}))
-        checks["are not among its `values`. Grouping puts them in the NULL group"] = (
-            f"{column} NOT IN (FROM declared)"
-        )
-    ends = [
-        f"{column} {op} {render_literal(end, facts.type)}"
-        for op, end in (("<", facts.min), (">", facts.max))
-        if end is not None
-    ]
-    if ends:
-        clamping = "Sums and means clamp them, and grouping" if facts.type in NUMBERS else "Grouping"
-        checks[f"are outside its range. {clamping} puts them in the NULL group"] = " OR ".join(ends)
-    if facts.type is Type.TEXT and facts.values is None:
-        checks["are kept as text. If they mean missing, list them in `csv.missing`"] = (
-            f"{column} IN ('NA', 'None', '-', '?')"
-        )
-    for consequence, condition in checks.items():
-        count, example = _one_row(
-            connection, f"SELECT count(*), CAST(min({column}) AS VARCHAR) FROM {stored} WHERE {condition}"
-        )
-        if count:
-            yield f"{count:,} values of {name}, such as {str(example)[:40]!r}, {consequence}."

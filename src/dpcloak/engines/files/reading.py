@@ -4,6 +4,7 @@ import csv
 import glob
 import io
 import itertools
+import logging
 import re
 import secrets
 import shutil
@@ -23,6 +24,7 @@ from dpcloak.errors import Error, choices_hint
 
 Kind = Literal["csv", "parquet", "json", "sheet"]
 MAX_COLUMNS = 5_000
+logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of each empty column
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),

@@ -95,7 +95,14 @@ def numeric(expr: Expr) -> Expr:
     if expr.type is Type.BOOL:
         return converted(expr, Type.INT)
     if expr.type not in NUMBERS:
-        raise Mismatch(f"This needs a number but has {described(expr.type)}. Convert it with CAST.")
+        advice = (
+            "Use DATE_DIFF to count days"
+            if expr.type in MOMENTS
+            else "For a share, compare it, as in AVG(x = 'a')"
+        )
+        raise Mismatch(
+            f"This needs a number but has {described(expr.type)}. {advice}, or convert it with CAST."
+        )
     return expr
 
 

@@ -1,6 +1,8 @@
 """Syntax to typed expressions. Whatever is not named here, or in `functions`, is refused."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -8,9 +10,9 @@ from sqlglot import exp
 from dpcloak.catalog.model import Type
 from dpcloak.errors import choices_hint
 from dpcloak.plan.expression import Expr, literal, test
-from dpcloak.sql import functions
-from dpcloak.sql.coercion import NULL, Mismatch, cast, converted, number, text, unified
-from dpcloak.sql.functions import FUNCTIONS
+from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.coercion import NULL, Mismatch, cast, converted, number, text, unified
+from dpcloak.sql.binding.functions import FUNCTIONS
 from dpcloak.sql.parse import Node, Refusal, allow_only, text_of
 
 MAX_EXPRESSION_SIZE = 20_000
@@ -46,6 +48,14 @@ _CLOCK_ADVICE = (
 )
 
 
+@contextmanager
+def mismatches_at(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except Mismatch as mismatch:
+        raise Refusal(node, f"In `{text_of(node)[:80]}`: {mismatch}") from None
+
+
 @dataclass(frozen=True)
 class Binder:
     """`special` gives the meaning of columns, aggregates and the like in this clause, or None."""
@@ -53,10 +63,8 @@ class Binder:
     special: Callable[[Node], Expr | None]
 
     def __call__(self, node: Node) -> Expr:
-        try:
+        with mismatches_at(node):
             expr = self.special(node) or self._bind(node)
-        except Mismatch as mismatch:
-            raise Refusal(node, f"In `{text_of(node)[:80]}`: {mismatch}") from None
         if expr.size > MAX_EXPRESSION_SIZE:
             raise Refusal(node, "This expression is too large once it is written out. Simplify it.")
         return expr
@@ -68,6 +76,10 @@ class Binder:
         return converted(expr, Type.BOOL)
 
     def _bind(self, node: Node) -> Expr:
+        if isinstance(node, exp.Sub) and re.fullmatch(r"\d{4} - \d\d? - \d\d?", text_of(node)):
+            raise Mismatch(
+                f"This is a subtraction. Write a date in quotes: '{text_of(node).replace(' ', '')}'."
+            )
         if type(node) in _COMPARISONS:
             return functions.compare(_COMPARISONS[type(node)], self(node.this), self(node.expression))
         if type(node) in _ARITHMETIC:
@@ -185,7 +197,11 @@ class Binder:
         if name in ("now", "today"):
             raise Refusal(node, f"{name}() is not supported. {_CLOCK_ADVICE}")
         if name not in FUNCTIONS:
-            raise Refusal(node, f"The function {name}() is not supported. {choices_hint(name, FUNCTIONS)}")
+            hint = choices_hint(name, FUNCTIONS, otherwise="docs/sql.md lists the functions.")
+            hint = (
+                "Use strftime(value, '%Y-%m')." if name in ("to_char", "date_format", "format_date") else hint
+            )
+            raise Refusal(node, f"The function {name}() is not supported. {hint}")
         args = [self(argument) for argument in arguments if argument is not None]
         try:
             return FUNCTIONS[name](*args)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from dpcloak.curator.private_cells import PrivateCells
-from dpcloak.plan.cells import SAMPLE_ONE_IN, Part, Peak, Total, Typical
-from dpcloak.privacy.allotment import Allotment
-from dpcloak.sql.planner import SumMeasure
+from dpcloak.plan.cells import SAMPLE_ONE_IN, Part, Peak, Typical
+from dpcloak.sql.planning.measures import SumMeasure, middle, reach
 
 _EVIDENCE = 50
 """ε × people for finding a scale or a centre: enough to outweigh every wrong candidate together."""
-_EVERYDAY_SIZE = 32.0
+_LEAST_EVIDENCE = 10
+EVERYDAY_SIZE = 32.0
 """Where the prior for a scale or a centre peaks when no range is declared."""
 _SAMPLE_COUNT, _FULL_COUNT = 0.005, 0.03
 _LEAST_PART, _MOST_FOR_A_SAMPLE, _MOST_PART = 0.005, 0.015, 0.25
@@ -41,14 +41,16 @@ class Location:
     people: int
     """A noisy count of those with a value, where one was needed."""
     purse: Purse
+    needed: float = 0.0
+    """With fewer people than this, the choices may well have missed the values altogether."""
 
 
-def locate(measure: SumMeasure, cells: PrivateCells, allotment: Allotment, *, may_sample: bool) -> Location:
+def locate(measure: SumMeasure, cells: PrivateCells, *, may_sample: bool) -> Location:
     """With many people, a sample and a sliver of the price will do. With few, it takes up to a quarter."""
     total, purse = measure.total, Purse(measure.share)
-    if measure.rows_per_person is not None:
-        centre = (total.low + total.high) / 2 if measure.tally else 0.0
-        return Location(centre, measure.rows_per_person * reach(total, centre) / 2**22, 0, purse)
+    allotment = cells.allotment
+    if measure.cap is not None:
+        return Location(middle(total) if measure.tally else 0.0, measure.cap / 2**22, 0, purse)
 
     def part_needed(people: int) -> float:
         return max(_LEAST_PART, allotment.share_for_choice(_EVIDENCE / max(people, 1)) / purse.whole)
@@ -69,19 +71,15 @@ def locate(measure: SumMeasure, cells: PrivateCells, allotment: Allotment, *, ma
     part = min(part_needed(people), _MOST_PART)
     people *= SAMPLE_ONE_IN if statistic.sampled else 1
 
-    expected = reach(total, origin) / 4 if total.ranged else _EVERYDAY_SIZE
+    needed = _LEAST_EVIDENCE / float(allotment.choice_epsilon(purse.whole * Fraction(part)))
+    expected = reach(total, origin) / 4 if total.ranged else EVERYDAY_SIZE
     if isinstance(statistic, Typical):
         offset = cells.choose_centre(
             statistic, purse.take(part), f"centre of {measure.label}", expected=expected
         )
         if offset:
-            return Location(origin + offset, abs(offset) / 4, people, purse)
+            return Location(origin + offset, abs(offset) / 4, people, purse, needed)
         # Most people have no size at all, and the scale must come from the others, who may be few.
         statistic, part = peak, max(part, 0.05)
     scale = cells.choose_scale(statistic, purse.take(part), f"scale of {measure.label}", expected=expected)
-    return Location(origin, scale, people, purse)
-
-
-def reach(total: Total, centre: float) -> float:
-    """The farthest that a value can be from the centre. Never zero, so that it can serve as a cap."""
-    return max(total.high - centre, centre - total.low, 2.0**-100)
+    return Location(origin, scale, people, purse, needed)

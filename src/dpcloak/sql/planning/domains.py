@@ -8,6 +8,7 @@ import calendar
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ import pyarrow as pa
 
 from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, Type
 from dpcloak.engines.connection import ARROW_TYPES
-from dpcloak.engines.public import evaluate
+from dpcloak.engines.public import PublicTables, evaluate
 from dpcloak.errors import Error
 from dpcloak.plan.cells import MAX_GROUPS, KeyBlock
-from dpcloak.plan.expression import Expr, column
-from dpcloak.sql.ranges import range_of
-from dpcloak.sql.scope import Facts
+from dpcloak.plan.expression import Expr, column, columns_in
+from dpcloak.plan.relation import Filter, Group, Relation, columns_of, filtered, walk
+from dpcloak.sql.facts import Facts
 
 MAX_RANGE_NUMBERS = 10_000
 MAX_RANGE_MOMENTS = 100_000
@@ -31,13 +32,18 @@ _NAMES = {"%A": list(calendar.day_name), "%B": list(calendar.month_name)[1:]}
 
 
 def key_blocks(
-    keys: Sequence[Expr], facts: Facts, conditions: Sequence[Expr]
+    keys: Sequence[Expr], rows: Relation, facts: Facts, tables: PublicTables
 ) -> tuple[list[KeyBlock], list[Expr]]:
     """Blocks of public keys, and the other keys. Keys that share an atom, as year and month do, share a block."""
-    domains = _Domains(facts, conditions)
+    domains = _Domains(rows, facts, tables)
+    by_table: dict[Relation, list[Expr]] = {}
     related: list[tuple[list[Expr], Atoms]] = []
     open_keys = []
     for key in keys:
+        sources = {facts.public.get(part) for part in key.columns()}
+        if len(sources) == 1 and (source := sources.pop()):
+            by_table.setdefault(source, []).append(key)
+            continue
         atoms = domains.atoms(_coarsened(key))
         if atoms is None:
             open_keys.append(key)
@@ -51,8 +57,16 @@ def key_blocks(
         KeyBlock(tuple(members), _combinations([*map(_coarsened, members)], atoms))
         for members, atoms in related
     ]
+    blocks += [
+        KeyBlock(tuple(members), domains.in_public(source, members)) for source, members in by_table.items()
+    ]
     _require_few(math.prod(block.size for block in blocks))
-    return blocks, open_keys
+    return sorted(blocks, key=lambda block: min(map(keys.index, block.keys))), open_keys
+
+
+def listed_values(value: Expr, rows: Relation, facts: Facts, tables: PublicTables) -> pa.Array | None:
+    """Every value but NULL, if they are public."""
+    return _Domains(rows, facts, tables).values(value)
 
 
 def _require_few(groups: int) -> None:
@@ -76,11 +90,15 @@ def _combinations(keys: list[Expr], atoms: Atoms) -> pa.Table:
         stand_ins[atom].value: values.take(pa.array(chosen, mask=chosen == len(values)))
         for (atom, values), chosen in zip(atoms.items(), positions, strict=True)
     }
-    results = evaluate([key.replaced(stand_ins) for key in keys], pa.table(grid))
-    rows = list(dict.fromkeys(zip(*(result.to_pylist() for result in results), strict=True)))
-    rows = [row for row in rows if any(value is not None for value in row)]
+    return _distinct(evaluate([key.replaced(stand_ins) for key in keys], pa.table(grid)))
+
+
+def _distinct(columns: list[pa.Array]) -> pa.Table:
+    """In order of appearance, without the row that is all NULL. As in SQL, -0.0 equals 0.0."""
+    rows = dict.fromkeys(zip(*(values.to_pylist() for values in columns), strict=True))
+    rows.pop((None,) * len(columns), None)
     return pa.table(
-        {f"x{i}": pa.array([row[i] for row in rows], ARROW_TYPES[key.type]) for i, key in enumerate(keys)}
+        {f"x{i}": pa.array([row[i] for row in rows], values.type) for i, values in enumerate(columns)}
     )
 
 
@@ -100,10 +118,32 @@ def _coarsened(expr: Expr) -> Expr:
 
 
 class _Domains:
-    def __init__(self, facts: Facts, conditions: Sequence[Expr]) -> None:
-        self.conditions = conditions
-        self.listed = 0
-        self.facts = Facts({col: _narrowed(col, known, conditions) for col, known in facts.declared.items()})
+    def __init__(
+        self, rows: Relation, facts: Facts, tables: PublicTables, listed: list[int] | None = None
+    ) -> None:
+        self.conditions = [c for part in walk(rows) if isinstance(part, Filter) for c in part.conditions]
+        self.given, self.tables, self.listed = facts, tables, listed or [0]
+        narrowed = {c.args[0] for c in self.conditions if c.args and c.args[0].op == "column"}
+        declared = {c: _narrowed(c, facts.declared.get(c), self.conditions) for c in narrowed}
+        self.facts = replace(facts, declared=facts.declared | declared)
+
+    def values(self, expr: Expr) -> pa.Array | None:
+        atoms = self.atoms(_coarsened(expr))
+        if atoms is None:
+            return None
+        self.listed[0] += _size(atoms)
+        _require_few(self.listed[0] // 4)
+        return _combinations([_coarsened(expr)], atoms)[0].combine_chunks()
+
+    def in_public(self, source: Relation, keys: Sequence[Expr]) -> pa.Table:
+        """The keys' values in the rows of a public table that pass WHERE, and for a row that matches none."""
+        own, used = set(columns_of(source)), sorted(columns_in(keys), key=lambda part: part.value)
+        passing = filtered(source, *(c for c in self.conditions if c.columns() and c.columns() <= own))
+        found = self.tables.values(Group(passing, tuple(zip(used, used, strict=True)), ()), used, MAX_GROUPS)
+        _require_few(MAX_GROUPS + 1 if found is None else 0)
+        rows = pa.table(found, names=[part.value for part in used])
+        rows = rows.sort_by([(name, "ascending") for name in rows.column_names])
+        return _distinct(evaluate(keys, rows.take(pa.array([*range(rows.num_rows), None], pa.int64()))))
 
     def atoms(self, expr: Expr) -> Atoms | None:
         if expr.op == "literal":
@@ -112,7 +152,9 @@ class _Domains:
         if expr.op != "column" and (values := self._written_values(expr)) is not None:
             return {expr: values}
         parts = [self.atoms(arg) for arg in expr.args]
-        if parts and all(part is not None for part in parts):
+        # Most pairs of dates never meet, such as a first visit after a later one.
+        between_columns = expr.op == "date_diff" and all(arg.columns() for arg in expr.args)
+        if parts and not between_columns and all(part is not None for part in parts):
             atoms = {atom: values for part in parts if part for atom, values in part.items()}
             if _size(atoms) <= MAX_GROUPS:
                 return atoms
@@ -128,10 +170,8 @@ class _Domains:
         for result in (*expr.args[1::2], expr.args[-1]):
             if result.op == "literal":
                 found.append(result.value)
-            elif (atoms := self.atoms(result)) is not None:
-                self.listed += _size(atoms)
-                _require_few(self.listed)
-                found += _combinations([result], atoms)[0].to_pylist()
+            elif (values := self.values(result)) is not None:
+                found += values.to_pylist()
             else:
                 return None
         return pa.array(
@@ -145,6 +185,14 @@ class _Domains:
             return pa.array(declared.values, kind)
         if expr.type is Type.BOOL:
             return pa.array([False, True])
+        if expr in self.facts.public:
+            return self.in_public(self.facts.public[expr], [expr])[0].combine_chunks()
+        if origins := self.facts.origins.get(expr):
+            lists = [
+                _Domains(rows, self.given, self.tables, self.listed).values(value) for value, rows in origins
+            ]
+            if all(values is not None for values in lists):
+                return _distinct([pa.concat_arrays(lists)])[0].combine_chunks()
         if declared and expr.type is Type.DATE:
             return _moments(declared, "D", kind)
         if expr.op == "date_trunc" and expr.value in _NUMPY_UNITS and expr.args[0] in self.facts.declared:
@@ -156,7 +204,13 @@ class _Domains:
             expr.op in ("floor", "ceil", "trunc", "round") and step >= 1
         ):
             step = max(step, 1)
-            low, high = range_of(expr, self.facts.ranges())
+            (low, high), stated = self.facts.range(expr), _narrowed(expr, None, self.conditions)
+            if stated.values:
+                return pa.array(stated.values, kind)
+            low, high = (
+                max(low, -math.inf if stated.min is None else stated.min),
+                min(high, math.inf if stated.max is None else stated.max),
+            )
             if max(abs(low), abs(high)) < 2**53 and (high - low) / step < MAX_RANGE_NUMBERS:
                 return pa.array(range(math.ceil(low), math.floor(high) + 1, step), pa.int64()).cast(kind)
         return None
@@ -180,8 +234,9 @@ def _moments(declared: Column, unit: Any, kind: pa.DataType) -> pa.Array | None:
     return pa.array(np.arange(first, last + 1).astype("datetime64[us]")).cast(kind)
 
 
-def _narrowed(target: Expr, declared: Column, conditions: Sequence[Expr]) -> Column:
+def _narrowed(target: Expr, declared: Column | None, conditions: Sequence[Expr]) -> Column:
     """The column's facts, with what WHERE says about it: the query is public too."""
+    declared = declared or Column.model_construct(type=target.type)
     values, low, high = declared.values, declared.min, declared.max
     for condition in conditions:
         constants = [arg.value for arg in condition.args[1:] if arg.op == "literal" and arg.value is not None]

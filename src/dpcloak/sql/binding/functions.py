@@ -9,7 +9,17 @@ from functools import partial
 
 from dpcloak.catalog.model import MOMENTS, Type
 from dpcloak.plan.expression import Expr, literal, test
-from dpcloak.sql.coercion import NULL, Mismatch, cast, constant, converted, floating, moment, numeric, unified
+from dpcloak.sql.binding.coercion import (
+    NULL,
+    Mismatch,
+    cast,
+    constant,
+    converted,
+    floating,
+    moment,
+    numeric,
+    unified,
+)
 
 MAX_PATTERN = 200
 MAX_REPEATS = 100

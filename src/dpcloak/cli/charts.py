@@ -1,0 +1,72 @@
+"""What `describe` prints: a small chart for each column."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.cells import set_cell_size
+
+from dpcloak.answer import Answer, display_cells, rows_of
+from dpcloak.cli.options import Format, note, printable
+from dpcloak.cli.output import print_csv, print_json
+
+_WIDTH, _LABEL_WIDTH = 30, 24
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def print_description(answers: Mapping[str, Answer], style: Format | None) -> None:
+    if style is Format.JSON:
+        return print_json({name: answer.to_dict() for name, answer in answers.items()})
+    if style is Format.CSV:
+        rows = ([name, *figure] for name, answer in answers.items() for figure in _figures(answer))
+        print_csv(["column", "value", "estimate", "low", "high"], rows)
+    else:
+        for name, answer in answers.items():
+            print(
+                printable(name.removesuffix(".*")),
+                *(f"  {line}" for line in _chart(answer)),
+                sep="\n",
+                end="\n\n",
+            )
+    sys.stdout.flush()
+    # Warnings about noise would repeat what the intervals beside the bars show.
+    for name, answer in answers.items():
+        for warning in (
+            w for w in answer.warnings if not w.startswith(("The noise in", "The NULL", "This is a"))
+        ):
+            note(f"Warning: {name}: {warning}")
+    return None
+
+
+def _figures(answer: Answer) -> Iterator[tuple[Any, ...]]:
+    """(label, estimate, low, high)"""
+    if "value" in answer.table.column_names:
+        yield from (
+            (*row, *ends) for row, ends in zip(rows_of(answer.table), answer.intervals["rows"], strict=True)
+        )
+    else:
+        yield from ((name, answer.table[name][0].as_py(), *ends) for name, [ends] in answer.intervals.items())
+
+
+def _chart(answer: Answer) -> Iterator[str]:
+    header, cells = display_cells(answer)
+    figures = list(_figures(answer))
+    if header[0] != "value":
+        names = [name.replace("percentile_", "below it: ") + "%" * ("_" in name) for name in header[::2]]
+        cells = [[name, *cells[0][2 * n : 2 * n + 2]] for n, name in enumerate(names)]
+    if not cells:
+        yield "no value is common enough to show"
+        return
+    sizes = [figure[1] if isinstance(figure[1], int | float) else 0 for figure in figures]
+    drawn = header[0] == "value" or header[0].startswith("percentile")
+    widest = max(len(value) for _, value, _ in cells)
+    for (label, value, interval), size in zip(cells, sizes, strict=True):
+        bar = _bar(size, min(0, *sizes) if header[0] != "value" else 0, max(sizes)) if drawn else ""
+        yield f"{set_cell_size(printable(label), _LABEL_WIDTH)} {bar:{_WIDTH}} {value:>{widest}}  ({interval})"
+
+
+def _bar(size: float, least: float, most: float) -> str:
+    whole, eighths = divmod(
+        round(8 * _WIDTH * max(size - least, 0) / (most - least)) if most > least else 0, 8
+    )
+    return "█" * whole + _EIGHTHS[eighths].strip()

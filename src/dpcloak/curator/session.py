@@ -1,0 +1,47 @@
+"""A paid request's access to the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from dpcloak.answer import Receipt
+from dpcloak.curator.meter import Meter, Overdraft
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.engines.shards import with_shards
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.plan.cells import CellSpec
+from dpcloak.plan.disjoint import are_disjoint
+from dpcloak.plan.price import Lane, Terms
+from dpcloak.plan.relation import Relation
+
+_Result = TypeVar("_Result")
+
+
+class Session:
+    def __init__(self, terms: Terms, snapshot: Snapshot, blank: Receipt) -> None:
+        self._snapshot, self._blank = snapshot, blank
+        self._meter = Meter(terms.allotment)
+        self._lanes: dict[Lane, list[Relation]] = {}
+        self._steps: list[dict[str, Any]] = []
+
+    def with_cells(self, spec: CellSpec, lane: Lane, use: Callable[[PrivateCells], _Result]) -> _Result:
+        """Run `use` with the lane's part of the allotment.
+
+        A lane is paid for once. Further uses are free if no person can have rows in two of them, since one
+        person then affects only one. McSherry 2009, Privacy Integrated Queries (parallel composition).
+        """
+        if lane not in self._lanes:
+            self._meter.set_aside(lane.share, lane.key_share)
+        earlier = self._lanes.setdefault(lane, [])
+        if not all(are_disjoint(spec.rows, rows, self._snapshot.catalog) for rows in earlier):
+            raise Overdraft("Two queries that may concern one person were given one share.")
+        earlier.append(spec.rows)
+        meter = Meter(self._meter.allotment.part(lane.share, lane.key_share))
+        result = with_shards(self._snapshot, lambda shards: use(PrivateCells(shards, spec, meter)))
+        self._steps += meter.steps
+        return result
+
+    def receipt(self) -> Receipt:
+        """With the steps since the last one."""
+        steps, self._steps = self._steps, []
+        return replace(self._blank, steps=steps, notes=list(self._blank.notes))

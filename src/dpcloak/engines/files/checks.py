@@ -1,0 +1,98 @@
+"""What a loaded table must satisfy, and what its owner should hear about it."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, Table, TextFormat, Type, name_key
+from dpcloak.engines.connection import ARROW_TYPES, Connection, identifier
+from dpcloak.engines.render import render_literal
+from dpcloak.errors import Error
+
+_PERSON_NAMES = re.compile(
+    r"id|(person|user|customer|client|patient|employee|student|member|account)(_?(id|no|number))?"
+)
+
+
+def one_row(connection: Connection, query: str) -> tuple[int, ...]:
+    return connection.execute(query).fetchall()[0]
+
+
+def about_people(connection: Connection, stored: str, table: Table) -> Iterator[str]:
+    """Signs that the table's rows do not belong to people in the way that it declares."""
+    if person := table.person_column:
+        column = identifier(person)
+        if table.columns[person].type is Type.TEXT:
+            rounded = rf"regexp_full_match({column}, '\d[.,]\d+[eE]\+\d+|\d+\.0')"
+            if example := one_row(connection, f"SELECT min({column}) FROM {stored} WHERE {rounded}")[0]:
+                yield (
+                    f"Some values of {person}, such as {example}, look like identifiers that were turned into "
+                    "numbers. A person with two spellings is protected only half as well. Export them as text."
+                )
+    elif table.one_row_per_person and not table.references:
+        for name in (name for name in table.columns if _PERSON_NAMES.fullmatch(name_key(name))):
+            if values := _repeated(connection, stored, identifier(name))[0]:
+                yield (
+                    f"Each row is protected as one person, but {values:,} values of {name} occur in several rows. "
+                    f'If {name} names a person, they are NOT protected as promised: set person = "{name}" instead.'
+                )
+
+
+def _repeated(connection: Connection, stored: str, column: str) -> tuple[int, ...]:
+    """How many values occur more than once, and one of them."""
+    repeated = f"SELECT {column} AS id FROM {stored} GROUP BY 1 HAVING count({column}) > 1"
+    return one_row(connection, f"SELECT count(*), min(id) FROM ({repeated})")
+
+
+def require_unique_key(connection: Connection, stored: str, name: str, key: str) -> None:
+    values, example = _repeated(connection, stored, identifier(key))
+    if values:
+        raise Error(
+            f"Another table finds its person through {name}.{key}, but {values:,} of its values occur more than "
+            f"once, such as {example!r}. A row could belong to two people. Remove the repeated rows."
+        )
+
+
+def require_one_row_each(connection: Connection, stored: str, name: str, person: str) -> None:
+    people, example = _repeated(connection, stored, person)
+    if people:
+        raise Error(
+            f"Table {name} declares one row for each person, but {people:,} people have more, such as {example!r}. "
+            "Remove the repeated rows, or remove `one_row_per_person`."
+        )
+
+
+def about_domain(
+    connection: Connection, stored: str, name: str, facts: Column, layout: TextFormat
+) -> Iterator[str]:
+    column, checks = identifier(name), {}
+    if facts.type in MOMENTS and "%y" in (written := facts.date_format or layout.date_format or ""):
+        first, last = one_row(connection, f"SELECT min({column}), max({column}) FROM {stored}")
+        yield (
+            f"{name} has two-digit years. Read as {written}, it runs from {first} to {last}. If that is wrong, "
+            "correct `date_format`, or save the years with four digits."
+        )
+    if facts.values is not None:
+        connection.register("declared", pa.table({"v": pa.array(facts.values, ARROW_TYPES[facts.type])}))
+        checks["are not among its `values`. Grouping puts them in the NULL group"] = (
+            f"{column} NOT IN (FROM declared)"
+        )
+    ends = [
+        f"{column} {op} {render_literal(end, facts.type)}"
+        for op, end in (("<", facts.min), (">", facts.max))
+        if end is not None
+    ]
+    if ends:
+        clamping = "Sums and means clamp them, and grouping" if facts.type in NUMBERS else "Grouping"
+        checks[f"are outside its range. {clamping} puts them in the NULL group"] = " OR ".join(ends)
+    if facts.type is Type.TEXT and facts.values is None:
+        checks["are kept as text. If they mean missing, list them in `csv.missing`"] = (
+            f"{column} IN ('NA', 'None', '-', '?')"
+        )
+    for consequence, condition in checks.items():
+        count, example = one_row(
+            connection, f"SELECT count(*), CAST(min({column}) AS VARCHAR) FROM {stored} WHERE {condition}"
+        )
+        if count:
+            yield f"{count:,} values of {name}, such as {str(example)[:40]!r}, {consequence}."

@@ -1,0 +1,70 @@
+"""From what the owner passes to `init` to each table's settings."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from dpcloak.catalog.model import find_name
+from dpcloak.errors import Error, choices_hint
+
+
+def who_is_protected(
+    names: Collection[str],
+    person: str | None,
+    one_row_per_person: bool | Collection[str],
+    public: Collection[str],
+    references: Mapping[str, str],
+) -> dict[str, dict[str, Any]]:
+    if person is not None and not isinstance(person, str):
+        raise Error(
+            "`person` is the name of one column. If it takes several to name a person, join them first."
+        )
+    singles = set(
+        names if one_row_per_person is True else known(one_row_per_person or (), names, "one_row_per_person")
+    )
+    settings: dict[str, dict[str, Any]] = {name: {"person": person} for name in names}
+    for link, parent in references.items():
+        table, _, column = link.partition(".")
+        if not column or "." not in parent:
+            raise Error("Write a reference as TABLE.COLUMN=PARENT.KEY, such as lines.order_id=orders.id.")
+        settings[known([table], names, "references")[0]] = {"references": {column: parent}}
+    for name in singles:
+        settings[name]["one_row_per_person"] = True
+    return settings | {name: {"public": True} for name in known(public, names, "public")}
+
+
+def known(wanted: Iterable[str], names: Collection[str], option: str) -> list[str]:
+    found = []
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if not (match := find_name(str(name), names)):
+            raise Error(
+                f"`{option}` names the table {name}, which is not among those given. {choices_hint(str(name), names)}"
+            )
+        found.append(match)
+    return found
+
+
+def plain_facts(columns: Mapping[str, Mapping[str, Any]], names: Collection[str]) -> dict[str, Any]:
+    """By table, with numpy's values and any kind of list as TOML can hold them."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return (
+            [*map(plain, value)]
+            if isinstance(value, list | tuple | range)
+            else sorted(value)
+            if isinstance(value, set)
+            else value
+        )
+
+    try:
+        return {
+            known([table], names, "columns")[0]: {
+                column: {key: plain(value) for key, value in facts.items()}
+                for column, facts in listed.items()
+            }
+            for table, listed in columns.items()
+        }
+    except AttributeError:
+        raise Error(
+            'Give `columns` by table and column, as in {"visits": {"spend": {"min": 0, "max": 200}}}.'
+        ) from None

@@ -1,0 +1,146 @@
+"""GROUP BY: exact within a person or on public rows, and a query with noise anywhere else."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+from sqlglot import exp
+
+from dpcloak.catalog.model import Type
+from dpcloak.plan.expression import PERSON, Expr, literal, test
+from dpcloak.plan.relation import Derive, Group, NoisyTable, Relation, is_private
+from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.aggregates import across_people
+from dpcloak.sql.binding.calls import Call
+from dpcloak.sql.binding.context import Context
+from dpcloak.sql.binding.folds import COUNTING, learn, within_person
+from dpcloak.sql.parse import Node, Refusal, allow_only
+from dpcloak.sql.query import Level, Query, Summary
+
+MAX_AGGREGATES = 50
+MAX_KEYS = 12
+MAX_LEVELS = 32
+_ZERO = literal(0, Type.INT)
+
+
+def levels_of(group: Node, key: Callable[[Node], Expr]) -> list[Level]:
+    """The grouping sets. A plain GROUP BY has one."""
+
+    def keys(node: Node) -> Level:
+        return (
+            tuple(k for part in node.expressions for k in keys(part))
+            if isinstance(node, exp.Tuple)
+            else (key(node),)
+        )
+
+    def choices(node: Node) -> list[Level]:
+        if isinstance(node, exp.GroupingSets):
+            return [level for part in node.expressions for level in choices(part)]
+        if not isinstance(node, exp.Rollup | exp.Cube):
+            return [keys(node)]
+        parts = [keys(part) for part in node.expressions]
+        if not parts:
+            raise Refusal(node, "Write the keys inside, as in GROUP BY ROLLUP (region, month).")
+        if isinstance(node, exp.Rollup):
+            return [sum(parts[:kept], ()) for kept in range(len(parts), -1, -1)]
+        return crossed([[part, ()] for part in parts])
+
+    def crossed(options: list[list[Level]]) -> list[Level]:
+        levels = [sum(picked, ()) for picked in itertools.islice(itertools.product(*options), MAX_LEVELS + 1)]
+        if len(levels) > MAX_LEVELS:
+            raise Refusal(group, f"A query may have at most {MAX_LEVELS} grouping sets. Leave some keys out.")
+        return levels
+
+    allow_only(group, "expressions", "rollup", "cube", "grouping_sets")
+    return crossed([choices(node) for node in group.iter_expressions()])
+
+
+class Grouping:
+    def __init__(
+        self,
+        context: Context,
+        node: Node,
+        rows: Relation,
+        labels: Mapping[Expr, str],
+        levels: Sequence[Level] = (),
+    ) -> None:
+        """`labels` has the keys. `rows` are those to be grouped, but may still lack columns that subqueries add."""
+        self._context, self._node, self._rows = context, node, rows
+        facts = context.facts
+        self.noisy = is_private(rows) and not any(map(facts.identifies, labels))
+        self.keys = {key: context.column(key.type) for key in labels}
+        self._levels = tuple(
+            tuple(key for key in labels if key in level) for level in levels or [tuple(labels)]
+        )
+        self._level = context.column(Type.INT)
+        self._labels = {self.keys[key]: label for key, label in labels.items()}
+        self._summaries: dict[Summary, Expr] = {}
+        self._folds: dict[Expr, Expr] = {}
+        if not self.noisy:
+            for key, column in self.keys.items():
+                facts.inherit(column, [(key, rows)])
+            if len(self._levels) > 1:
+                raise Refusal(
+                    node,
+                    "Subtotals work only in the GROUP BY that aggregates across people. Move them there.",
+                )
+        elif len(labels) > MAX_KEYS:
+            raise Refusal(node, f"A query may group by at most {MAX_KEYS} keys. Leave some out.")
+        elif owned := [label for key, label in labels.items() if key in facts.owned]:
+            raise Refusal(
+                node,
+                f"{owned[0]} is NULL for everybody without a match. Group by the person of the first table too.",
+            )
+
+    def aggregate(self, call: Call, label: str, *, may_be_unmatched: bool = False) -> Expr:
+        """With `may_be_unmatched`, an outer join stands in for groups that have no rows, where counts are zero."""
+        context = self._context
+
+        def measure(summary: Summary) -> Expr:
+            if summary not in self._summaries:
+                column = self._summaries[summary] = context.column(summary.type)
+                self._labels[column] = label
+            return self._summaries[summary]
+
+        def fold(value: Expr) -> Expr:
+            if value not in self._folds:
+                self._folds[value] = context.column(value.type)
+                learn(context.facts, self._folds[value], value, self._rows)
+            column = self._folds[value]
+            return (
+                functions.FUNCTIONS["coalesce"](column, _ZERO)
+                if may_be_unmatched and value.op in COUNTING
+                else column
+            )
+
+        if self.noisy:
+            result = across_people(call, context.facts, measure)
+        else:
+            result = within_person(call, context.facts, self._rows, fold)
+        if len(self._summaries) > MAX_AGGREGATES:
+            raise Refusal(call.node, f"A query may have at most {MAX_AGGREGATES} aggregates. Split it.")
+        return result
+
+    def rolled_up(self, node: Node, keys: Sequence[Expr]) -> Expr:
+        """GROUPING(…): a bit for each key, set in the rows that are totals over it."""
+        if not keys or not self.keys.keys() >= set(keys):
+            raise Refusal(node, "GROUPING takes keys of the GROUP BY.")
+        if not self.noisy:
+            return _ZERO
+        bits = [
+            sum((key not in level) << n for n, key in enumerate(reversed(keys))) for level in self._levels
+        ]
+        tests = [test("=", self._level, literal(n, Type.INT)) for n in range(len(bits))]
+        return functions.case(tests, [*(literal(b, Type.INT) for b in bits), _ZERO])
+
+    def relation(self, rows: Relation) -> Relation:
+        context, facts = self._context, self._context.facts
+        if self.noisy:
+            query = Query(rows, facts, self.keys, self._summaries, self._levels, self._level, self._labels)
+            context.queries.setdefault(id(self._node), query)
+            single = not self.keys and len(self._levels) == 1
+            return NoisyTable(list(context.queries).index(id(self._node)), query.columns, single)
+        # The engine always groups by the person.
+        persons = tuple((c, Expr(PERSON, key.type)) for key, c in self.keys.items() if facts.is_person(key))
+        others = tuple((c, key) for key, c in self.keys.items() if not facts.is_person(key))
+        grouped = Group(rows, others, tuple((column, fold) for fold, column in self._folds.items()))
+        return Derive(grouped, persons) if persons else grouped

@@ -1,0 +1,49 @@
+"""The names that a clause can see."""
+
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from dpcloak.catalog.model import name_key
+from dpcloak.errors import choices_hint
+from dpcloak.plan.expression import Expr
+from dpcloak.sql.parse import Node, Refusal, allow_only
+
+
+@dataclass(frozen=True)
+class Named:
+    table: str
+    name: str
+    expr: Expr
+    merged: bool = False
+    """USING has merged it with another column, so only TABLE.NAME reaches it."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    columns: tuple[Named, ...]
+
+    def find(self, node: exp.Column) -> Expr | None:
+        allow_only(node, "this", "table")
+        found = self.named(node, node.name, node.table)
+        return found.expr if found else None
+
+    def named(self, node: Node, name: str, table: str = "") -> Named | None:
+        found = {c.expr: c for c in self.of(table) if name_key(c.name) == name_key(name)}
+        if len(found) > 1:
+            raise Refusal(node, f"More than one table has a column {name}. Write TABLE.{name}.")
+        return next(iter(found.values()), None)
+
+    def unknown(self, node: exp.Column) -> Refusal:
+        if node.table and not self.of(node.table):
+            hint = choices_hint(node.table, (column.table for column in self.columns))
+            return Refusal(node, f"The query has no table called {node.table}. {hint}")
+        names = [c.name if c.name.isidentifier() else f'"{c.name}"' for c in self.of(node.table)]
+        as_text = f" For text, use single quotes: '{node.name}'." if node.this.args.get("quoted") else ""
+        hint = choices_hint(node.name, names) if names else "This SELECT has no FROM."
+        return Refusal(node, f"There is no column {node.name} here. {hint}{as_text}")
+
+    def of(self, table: str) -> list[Named]:
+        if not table:
+            return [column for column in self.columns if not column.merged]
+        return [column for column in self.columns if name_key(column.table) == name_key(table)]

@@ -1,0 +1,204 @@
+"""The FROM clause."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from dpcloak.catalog.model import Type, find_name, name_key
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.public import evaluate
+from dpcloak.errors import choices_hint
+from dpcloak.plan.expression import Expr, conjuncts, test
+from dpcloak.plan.relation import Derive, Given, Scan, filtered
+from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.calls import is_aggregate
+from dpcloak.sql.binding.coercion import unified
+from dpcloak.sql.binding.context import Context, Rows
+from dpcloak.sql.binding.expressions import Binder, mismatches_at
+from dpcloak.sql.binding.joins import joined, with_exists
+from dpcloak.sql.binding.scope import Named, Scope
+from dpcloak.sql.facts import PERSON_KEY
+from dpcloak.sql.parse import Node, Refusal, allow_only
+
+
+def bind_from(select: Node, context: Context) -> Rows:
+    clause = select.args.get("from_")
+    if clause is None:
+        only = context.column(Type.INT)
+        return Rows(Given(pa.table({only.value: [0]}), (only,)), ())
+    rows = _source(clause.this, context)
+    for join in select.args.get("joins") or []:
+        rows = _join(rows, join, context, select.args.get("where"))
+    return rows
+
+
+def behind_columns(rows: Rows, context: Context) -> Rows:
+    """With a new column for each value, so that an outer join can make every one of them NULL."""
+    added = tuple((context.column(named.expr.type), named.expr) for named in rows.columns)
+    for column, value in added:
+        context.facts.inherit(column, [(value, rows.relation)], optional=True)
+    columns = tuple(
+        replace(named, expr=column) for named, (column, _) in zip(rows.columns, added, strict=True)
+    )
+    return Rows(Derive(rows.relation, added), columns)
+
+
+def _source(node: Node, context: Context) -> Rows:
+    context.count_part(node)
+    if isinstance(node, exp.Table) and node.db and (name := find_name(node.db, context.catalog.tables)):
+        raise Refusal(node, f"Name the table and not its file: FROM {name}.")
+    allow_only(node, "this", "alias", "joins", *(["expressions"] if isinstance(node, exp.Values) else []))
+    if isinstance(node, exp.Values):
+        rows = _values(node, context)
+    elif isinstance(node, exp.Subquery):
+        nested = isinstance(node.this, exp.Table)
+        rows = _source(node.this, context) if nested else context.subquery(node.this)
+    elif isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
+        rows = _table(node, context)
+    else:
+        raise Refusal(
+            node, f"A query can read only a table of dpcloak.toml: {', '.join(context.catalog.tables)}."
+        )
+    rows = _aliased(rows, node.args.get("alias"))
+    for join in node.args.get("joins") or []:
+        rows = _join(rows, join, context, None)
+    return rows
+
+
+def _aliased(rows: Rows, alias: exp.TableAlias | None) -> Rows:
+    if alias is None:
+        return rows
+    if len(alias.columns) > len(rows.columns):
+        raise Refusal(alias, f"{alias.name} has {len(rows.columns)} columns, so it cannot have more names.")
+    names = [name.name for name in alias.columns] + [
+        named.name for named in rows.columns[len(alias.columns) :]
+    ]
+    columns = (
+        replace(named, table=alias.name, name=name) for named, name in zip(rows.columns, names, strict=True)
+    )
+    return replace(rows, columns=tuple(columns))
+
+
+def _table(node: exp.Table, context: Context) -> Rows:
+    if defined := context.ctes.get(name_key(node.name)):
+        cte, around = defined
+        return _aliased(around.subquery(cte.this), cte.args["alias"])
+    catalog, facts = context.catalog, context.facts
+    name = find_name(node.name, catalog.tables)
+    if name is None:
+        hint = choices_hint(node.name, [*catalog.tables, *context.ctes])
+        raise Refusal(node, f"There is no table {node.name} in dpcloak.toml. {hint}")
+    table = catalog.tables[name]
+    columns = {stored: context.column(declared.type) for stored, declared in table.columns.items()}
+    for stored, column in columns.items():
+        facts.declared[column] = declared = table.columns[stored]
+        if declared.values_from:
+            other, key = catalog.column_at(declared.values_from)
+            listed = context.column(column.type)
+            facts.public[listed] = Scan(other, ((listed, key),), public=True)
+            facts.origins[column] = [(listed, facts.public[listed])]
+        if stored == table.person_column:
+            facts.owned[column] = PERSON_KEY
+        elif stored == table.reference_column or stored in catalog.parent_keys(name):
+            facts.owned[column] = _root_key(context, name, stored)
+    scan = Scan(name, tuple((column, stored) for stored, column in columns.items()), table.public)
+    return Rows(scan, tuple(Named(node.name, stored, column) for stored, column in columns.items()))
+
+
+def _root_key(context: Context, name: str, stored: str) -> tuple[str, str]:
+    table, parent = context.catalog.tables[name], context.catalog.parent(name)
+    if parent and stored == table.reference_column:
+        return _root_key(context, *parent)
+    return PERSON_KEY if stored == table.person_column else (name, stored)
+
+
+def _values(node: exp.Values, context: Context) -> Rows:
+    rows = [[_binder(Scope(()))(cell) for cell in row.expressions or [row]] for row in node.expressions]
+    if len(set(map(len, rows))) > 1:
+        raise Refusal(node, "Every row of VALUES needs the same number of values.")
+    with mismatches_at(node):
+        lists = [unified(cells) for cells in zip(*rows, strict=True)]
+    computed = list({cell: None for cells in lists for cell in cells if cell.op != "literal"})
+    results = dict(
+        zip(computed, (r[0].as_py() for r in evaluate(computed, pa.table({" ": [0]}))), strict=True)
+    )
+    columns = tuple(context.column(cells[0].type) for cells in lists)
+    arrays = {
+        column.value: pa.array([results.get(cell, cell.value) for cell in cells], ARROW_TYPES[column.type])
+        for column, cells in zip(columns, lists, strict=True)
+    }
+    return Rows(
+        Given(pa.table(arrays), columns), tuple(Named("", f"col{n}", c) for n, c in enumerate(columns))
+    )
+
+
+def _binder(scope: Scope) -> Binder:
+    def special(node: Node) -> Expr | None:
+        if (
+            is_aggregate(node)
+            or isinstance(node, exp.Query | exp.Exists | exp.Window)
+            or node.args.get("query")
+        ):
+            raise Refusal(node, "Only plain values can stand here. Move this to WHERE, or into a CTE.")
+        if isinstance(node, exp.Column):
+            if found := scope.find(node):
+                return found
+            raise scope.unknown(node)
+        return None
+
+    return Binder(special)
+
+
+def _join(left: Rows, join: exp.Join, context: Context, where: Node | None) -> Rows:
+    if join.method == "NATURAL":
+        raise Refusal(join, "NATURAL JOIN is not supported. Name the columns with USING (…).")
+    if join.side == "FULL":
+        raise Refusal(
+            join, "FULL JOIN is not supported. Use UNION ALL, or LEFT JOIN from a table with everybody."
+        )
+    allow_only(join, "this", "on", "using", "side", "kind")
+    right = _source(join.this, context)
+    if taken := {name_key(c.table) for c in left.columns} & {name_key(c.table) for c in right.columns} - {""}:
+        raise Refusal(join, f"Two tables are called {taken.pop()}. Give each its own name with AS.")
+    tests_only = join.kind in ("SEMI", "ANTI")
+    if join.side == "RIGHT":
+        if tests_only:
+            raise Refusal(join, f"RIGHT {join.kind} JOIN is not supported. Swap the tables.")
+        left = behind_columns(left, context)
+    elif join.side == "LEFT" and not tests_only:
+        right = behind_columns(right, context)
+    columns, conditions = _conditions(left, right, join, where)
+    if tests_only:
+        relation, found = with_exists(context, join, left.relation, right.relation, conditions)
+        return Rows(filtered(relation, found if join.kind == "SEMI" else test("not", found)), left.columns)
+    kept, other = (right, left) if join.side == "RIGHT" else (left, right)
+    return Rows(
+        joined(context, join, kept.relation, other.relation, conditions, left=bool(join.side)), columns
+    )
+
+
+def _conditions(
+    left: Rows, right: Rows, join: exp.Join, where: Node | None
+) -> tuple[tuple[Named, ...], list[Expr]]:
+    """The columns of both sides, and what their rows must meet."""
+    columns, conditions = left.columns + right.columns, []
+    for name in join.args.get("using") or []:
+        ours, theirs = (Scope(side.columns).named(name, name.name) for side in (left, right))
+        if not ours or not theirs:
+            raise Refusal(name, f"USING needs a column {name.name} on both sides. Match others with ON.")
+        with mismatches_at(join):
+            conditions.append(functions.compare("=", ours.expr, theirs.expr))
+        hidden = ours if join.side == "RIGHT" else theirs
+        columns = tuple(replace(named, merged=True) if named is hidden else named for named in columns)
+    bind = _binder(Scope(columns))
+    if on := join.args.get("on"):
+        conditions += conjuncts(bind.condition(on))
+    elif where and not conditions and not join.side and join.kind in ("", "CROSS", "INNER"):
+        # FROM a, b WHERE a.id = b.id. Parts about later tables do not bind yet, and WHERE reports real faults.
+        whole = where.this.unnest()
+        for part in whole.flatten() if isinstance(whole, exp.And) else [whole]:
+            with suppress(Refusal):
+                conditions += conjuncts(bind.condition(part))
+    return columns, conditions

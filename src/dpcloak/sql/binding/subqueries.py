@@ -1,0 +1,74 @@
+"""EXISTS, IN and single values from subqueries, as joins."""
+
+from sqlglot import exp
+
+from dpcloak.catalog.model import Type
+from dpcloak.plan.expression import TRUE, Expr, literal, test
+from dpcloak.plan.relation import Derive, Relation, is_noisy, is_private
+from dpcloak.plan.uniqueness import matches_once
+from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.calls import only_where
+from dpcloak.sql.binding.context import Context, Outer, Rows
+from dpcloak.sql.binding.joins import joined, links_people, most_matches, with_exists
+from dpcloak.sql.parse import Node, Refusal
+
+_FALSE, _UNKNOWN = literal(False, Type.BOOL), literal(None, Type.BOOL)
+
+
+def uses_subquery(node: Node) -> bool:
+    return isinstance(node, exp.Exists | exp.Query) or (
+        isinstance(node, exp.In) and bool(node.args.get("query"))
+    )
+
+
+def bind_subquery(
+    context: Context, node: Node, rows: Relation, outer: Outer, tested: Expr | None
+) -> tuple[Relation, Expr]:
+    """`rows` with what the subquery needs, and its value. `tested` is what stands before IN."""
+    exists = isinstance(node, exp.Exists)
+    inner = context.subquery(node.this if exists else node.args["query"] if tested else node, outer)
+    if not exists and len(inner.columns) != 1:
+        raise Refusal(node, "This subquery must have one column. To match on several, use EXISTS.")
+    if inner.present is not None:
+        relation = joined(context, node, rows, inner.relation, inner.correlated, left=True)
+        present = functions.compare("same", inner.present, TRUE) if inner.present != TRUE else TRUE
+        if exists:
+            return relation, present
+        value = inner.columns[0].expr
+        return relation, test(
+            "and", present, functions.compare("=", tested, value)
+        ) if tested else only_where(present, value)
+    if exists:
+        return with_exists(context, node, rows, inner.relation, inner.correlated)
+    return _among(context, node, rows, inner, tested) if tested else _single(context, node, rows, inner)
+
+
+def _among(context: Context, node: Node, rows: Relation, inner: Rows, tested: Expr) -> tuple[Relation, Expr]:
+    value, other = inner.columns[0].expr, inner.relation
+    rows, found = with_exists(
+        context, node, rows, other, [*inner.correlated, functions.compare("=", tested, value)]
+    )
+    around = node.parent
+    while isinstance(around, exp.And | exp.Or | exp.Paren):
+        around = around.parent
+    if isinstance(around, exp.Where) and not node.args.get("negate"):
+        return rows, found  # NULL drops a row just as false does
+    unknown = _FALSE if context.facts.identifies(tested) else test("is_null", tested)
+    # Whether somebody else has a row, or a NULL, must not matter.
+    if not is_private(other) or links_people(context, other, inner.correlated):
+        rows, has_any = with_exists(context, node, rows, other, inner.correlated)
+        rows, has_null = with_exists(context, node, rows, other, [*inner.correlated, test("is_null", value)])
+        unknown = test("or", has_null, test("and", has_any, unknown))
+    return rows, found if unknown == _FALSE else functions.case([found, unknown], [TRUE, _UNKNOWN, _FALSE])
+
+
+def _single(context: Context, node: Node, rows: Relation, inner: Rows) -> tuple[Relation, Expr]:
+    other, value = inner.relation, inner.columns[0].expr
+    result = context.column(value.type)
+    context.facts.inherit(result, [(value, other)], optional=True)
+    relation = joined(context, node, rows, Derive(other, ((result, value),)), inner.correlated, left=True)
+    if not matches_once(other, inner.correlated, context.catalog) and (
+        is_private(other) or is_noisy(other) or most_matches(context, other, inner.correlated) > 1
+    ):
+        raise Refusal(node, "This subquery may give several rows. Aggregate them, or add ORDER BY … LIMIT 1.")
+    return relation, result

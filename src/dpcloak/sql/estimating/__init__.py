@@ -1,0 +1,1 @@
+"""From noisy measurements to an answer. Nothing here can harm privacy."""

@@ -1,0 +1,77 @@
+"""A statement's answer, from the noisy results of its queries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.answer import Answer, Receipt
+from dpcloak.catalog.model import Type
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.public import PublicTables, rehearse
+from dpcloak.plan.expression import column
+from dpcloak.plan.relation import NoisyTable, Ordering, expressions_in
+from dpcloak.sql.estimating import cautions
+from dpcloak.sql.estimating.after_noise import AfterNoise
+from dpcloak.sql.estimating.noisy_table import noisy_table, shown_groups
+from dpcloak.sql.estimating.sheet import Sheet, as_array
+from dpcloak.sql.measured import Results
+from dpcloak.sql.planning.planner import Plan
+from dpcloak.sql.query import Quantile, Statement
+
+
+def finish(
+    statement: Statement, measured: Sequence[tuple[Plan, Results]], tables: PublicTables, receipt: Receipt
+) -> Answer:
+    sheets, warnings = [], list[str]()
+    for plan, results in measured:
+        shown = shown_groups(plan.query, results)
+        sheet = noisy_table(plan.query, results, shown)
+        sheets.append(
+            Sheet(sheet.size, {c: sheet.values[c] for c in plan.query.columns}, sheet.ends, sheet.independent)
+        )
+        warnings += cautions.about_query(plan, results, shown)
+    rows = _sorted(AfterNoise(sheets, tables)(statement.result), statement.order)
+    outputs = rows.computed(
+        tuple((column(name, value.type), value) for name, value in statement.outputs.items())
+    )
+    ends = {}
+    for output, (low, high) in outputs.ends.items():
+        if output.type is not Type.FLOAT:
+            low, high = np.floor(low + 1e-6), np.ceil(high - 1e-6)
+        ends[output.value] = as_array(low, output.type), as_array(high, output.type)
+    table = pa.table({output.value: values for output, values in outputs.values.items()})
+    receipt.notes.extend(statement.notes)
+    # The interval of a MIN or MAX reaches the end of the range however little noise there is.
+    extremes = {
+        query.labels[result]
+        for query in statement.queries
+        for summary, result in query.summaries.items()
+        if isinstance(summary, Quantile) and summary.fraction in (0, 1)
+    }
+    warnings += cautions.about_answer(outputs, extremes, receipt)
+    return Answer(table, ends, list(dict.fromkeys(warnings)), receipt)
+
+
+def rehearse_finish(statement: Statement, tables: PublicTables) -> None:
+    """Raise now, before any charge, what the engine has against the steps after the noise."""
+    values = [*statement.outputs.values(), *(ordering.value for ordering in statement.order)]
+    rehearse([*values, *expressions_in(statement.result)])
+    if not isinstance(statement.result, NoisyTable):
+        blank = [
+            Sheet(1, {c: pa.nulls(1, ARROW_TYPES[c.type]) for c in q.columns}) for q in statement.queries
+        ]
+        AfterNoise(blank, tables)(statement.result)
+
+
+def _sorted(rows: Sheet, order: Sequence[Ordering]) -> Sheet:
+    if not order:
+        return rows
+    columns, sort_keys = {"row": pa.array(np.arange(rows.size))}, []
+    for index, (ordering, value) in enumerate(
+        zip(order, rows.evaluate([o.value for o in order]), strict=True)
+    ):
+        columns |= {f"null{index}": value.is_null(), f"value{index}": value}
+        sort_keys.append((f"null{index}", "descending" if ordering.nulls_first else "ascending"))
+        sort_keys.append((f"value{index}", "descending" if ordering.descending else "ascending"))
+    return rows.take(pa.table(columns).sort_by(sort_keys)["row"].to_numpy())

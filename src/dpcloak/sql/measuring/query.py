@@ -1,0 +1,66 @@
+"""The order of one query's measurements: keys first, then each level's."""
+
+from dataclasses import replace
+
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.session import Session
+from dpcloak.plan.cells import MAX_GROUPS, CellColumn
+from dpcloak.plan.price import Lane
+from dpcloak.sql.measured import Groups, Measured, Results
+from dpcloak.sql.measuring import ranks
+from dpcloak.sql.measuring.products import measure_products
+from dpcloak.sql.measuring.sums import Sums
+from dpcloak.sql.planning import measures as kinds
+from dpcloak.sql.planning.measures import ALL_ROWS, Measure
+from dpcloak.sql.planning.planner import Plan
+
+
+def measure(plan: Plan, lane: Lane, session: Session) -> Results:
+    finest = next(iter(plan.measures.values()))
+    return session.with_cells(
+        replace(plan.spec, columns=_columns(finest)), lane, lambda cells: _run(plan, cells)
+    )
+
+
+def _columns(measures: list[Measure]) -> tuple[CellColumn, ...]:
+    columns = [part.column for m in measures if isinstance(m, kinds.CountMeasure) for part in m.parts]
+    columns += [c for m in measures if isinstance(m, kinds.SumMeasure) for c in (m.total, m.tally) if c]
+    return tuple(dict.fromkeys(columns))
+
+
+def _run(plan: Plan, cells: PrivateCells) -> Results:
+    levels = {level: Measured() for level in plan.measures}
+    finest, selected, threshold = next(iter(levels)), None, 0.0
+    if plan.keys:
+        selection = plan.selection(cells.allotment, plan.keys.share)
+        room = max(1, MAX_GROUPS // plan.spec.declared_groups - plan.spec.pools_unselected)
+        keys, weights = cells.select_keys(selection, f"values of {plan.keys.label}", room)
+        selected, threshold = keys.num_rows, selection.threshold_in_people
+        if plan.keys.counts_rows:
+            levels[finest].counts[ALL_ROWS], levels[finest].thresholds[ALL_ROWS] = weights, threshold
+    groups = Groups.of(cells.spec)
+    for level, measures in plan.measures.items():
+        own = (
+            cells
+            if level == finest
+            else cells.changed(columns=_columns(measures), merged=groups.merged(level)[0])
+        )
+        _measure_level(plan, own, measures, levels[level])
+    return Results(groups, selected, threshold, levels)
+
+
+def _measure_level(plan: Plan, cells: PrivateCells, measures: list[Measure], result: Measured) -> None:
+    sums = Sums(result, one_row=plan.one_row)
+    if cells.spec.columns:
+        counts = [m for m in measures if isinstance(m, kinds.CountMeasure)]
+        sums.measure(cells, counts, [m for m in measures if isinstance(m, kinds.SumMeasure)])
+    if products := [m for m in measures if isinstance(m, kinds.ProductMeasure)]:
+        measure_products(cells, products, sums, result)
+    for other in measures:
+        match other:
+            case kinds.RankMeasure():
+                ranks.measure_quantiles(cells, other, result)
+            case kinds.ModeMeasure():
+                ranks.measure_mode(cells, other, plan, result)
+            case kinds.DistinctMeasure():
+                ranks.measure_distinct(cells, other, result)

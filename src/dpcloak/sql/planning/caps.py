@@ -1,0 +1,59 @@
+"""How much of a measure's share goes to choosing its cap, and what that choice aims at."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from dpcloak.privacy.allotment import Allotment
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Raising a cap by one removes one unit of bias for each person above it, and adds one unit of noise to
+    every group. The two balance when about (groups × noise per unit) people are above. The more that is, the
+    less precisely it has to be hit, and the smaller the share that the choice needs. Fields are for one group."""
+
+    share: float
+    above: float
+    steepness: float
+
+    def part(self, groups: int, allotment: Allotment) -> float:
+        return float(max(0.02, self.share * groups**-0.2 / (3 if allotment.concentrated else 1)))
+
+    def aim(self, groups: int, allotment: Allotment, choosing: Fraction, measuring: Fraction) -> "Aim":
+        # An L2 cap removes more from the totals than the norm by which people exceed it.
+        above = round(
+            self.above * (0.4 if allotment.concentrated else 1) * groups * allotment.noise(measuring).spread
+        )
+        epsilon = float(allotment.choice_epsilon(choosing))
+        # The prior acts like steepness / ε more people above. It may be steep where that is few beside them.
+        steepness = min(self.steepness + epsilon * above / 4, 12)
+        return Aim(above, steepness, max(above, steepness / 2 / epsilon))
+
+
+@dataclass(frozen=True)
+class Aim:
+    above: int
+    steepness: float
+    likely_above: float
+
+
+FOR_COUNTS = Caution(share=0.16, above=2.5, steepness=3)
+# Values have heavier tails than counts.
+FOR_SUMS = Caution(share=0.18, above=2, steepness=2.5)
+# Those far from the centre are often one whole group, whose mean clipping would drag toward the others'.
+FOR_MEANS = Caution(share=0.3, above=1, steepness=2.5)
+# Scaling a person down moves a quantile only as far as their values differ from the others'.
+FOR_RANKS = Caution(share=0.06, above=100, steepness=3)
+FOR_DISTINCT = Caution(share=0.3, above=1, steepness=3)
+
+SCALE_PART = 0.1
+"""Of a quantile's share, for finding the size of values that have no range."""
+INTERVAL_PART = 0.3
+"""Of a quantile's share, for its interval."""
+_EVIDENCE = 10
+"""The log of the odds by which the data must outweigh all empty candidates together."""
+
+
+def rows_for_a_quantile(allotment: Allotment, share: Fraction) -> float:
+    """For each unit of cap: how many rows must lie on each side of a quantile, lest it land beyond them all."""
+    return 2 * _EVIDENCE / float(allotment.choice_epsilon(share))

@@ -1,0 +1,85 @@
+"""The statements of one request, bound and planned from public facts alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+
+from dpcloak.catalog.model import Catalog
+from dpcloak.engines.public import PublicTables
+from dpcloak.errors import Error
+from dpcloak.sql.bigquery import Translation, translated
+from dpcloak.sql.binding.statement import bind_statement
+from dpcloak.sql.estimating.finish import rehearse_finish
+from dpcloak.sql.parse import normalised, parse, placed, require_short
+from dpcloak.sql.planning.measures import Limits
+from dpcloak.sql.planning.planner import Plan, plan_query
+from dpcloak.sql.query import Statement
+
+MAX_STATEMENTS = 200
+MAX_FIXED_ROWS = 10**9
+
+
+@dataclass(frozen=True)
+class Written:
+    translation: Translation
+    statement: Statement
+    normalised: object
+
+
+@dataclass(frozen=True)
+class Request:
+    texts: tuple[str, ...]
+    catalog: Catalog
+    tables: PublicTables
+    max_rows: int | None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) for text in self.texts):
+            raise Error('Give a query as text, such as "SELECT COUNT(*) FROM your_table".')
+        if not 1 <= len(self.texts) <= MAX_STATEMENTS:
+            raise Error(f"Give from 1 to {MAX_STATEMENTS} queries at one price, not {len(self.texts):,}.")
+        rows = self.max_rows
+        if rows is not None and not (isinstance(rows, Integral) and 1 <= rows <= MAX_FIXED_ROWS):
+            raise Error(f"max_rows must be a whole number from 1 to {MAX_FIXED_ROWS:,}. Or leave it out.")
+
+    @cached_property
+    def written(self) -> list[Written]:
+        found = []
+        for number, text in enumerate(self.texts, start=1):
+            with self._numbered(number):
+                require_short(text)
+                translation = translated(text, self.catalog)
+                with placed(translation.sql):
+                    tree = parse(translation.sql)
+                    statement = bind_statement(tree, self.catalog, self.tables)
+                    shape = [normalised(tree), list(statement.outputs), translation.max_groups]
+            found.append(Written(translation, statement, shape))
+        return found
+
+    @cached_property
+    def plans(self) -> list[list[Plan]]:
+        """For each statement, those of its queries."""
+        found = []
+        for number, written in enumerate(self.written, start=1):
+            limits = Limits(self.max_rows and int(self.max_rows), written.translation.max_groups)
+            with self._numbered(number), placed(written.translation.sql):
+                found.append(
+                    [plan_query(q, self.catalog, self.tables, limits) for q in written.statement.queries]
+                )
+                rehearse_finish(written.statement, self.tables)
+        return found
+
+    @property
+    def all_plans(self) -> list[Plan]:
+        return [plan for plans in self.plans for plan in plans]
+
+    @contextmanager
+    def _numbered(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if len(self.texts) == 1:
+                raise
+            raise Error(f"Query {number} of {len(self.texts)}: {error}") from None
