@@ -280,3 +280,46 @@ def test_a_row_of_totals_is_nobody(init):
 def test_a_row_of_totals_is_refused_where_each_row_is_a_person(init):
     with pytest.raises(Error, match="row of totals"):
         init(text() + "Total,,,,1241.25\n", person=None, one_row_per_person=True)
+
+
+METADATA = """
+Shop:
+  public:
+    t:
+      max_ids: 3
+      censor_dims: false
+      id: {type: int, private_id: true}
+      town: {type: string}
+      amount: {type: float, lower: 0, upper: 1e3, sensitivity: 1}
+"""
+
+
+def test_smartnoise_metadata_gives_the_person_and_ranges_but_no_unsafe_setting(init, tmp_path):
+    (tmp_path / "meta.yaml").write_text(METADATA)
+    workspace, notes = init(text(), person=None, smartnoise=tmp_path / "meta.yaml")
+    assert [column["column"] for column in workspace.columns()] == ["id", "town", "amount"]
+    assert exact_rows(workspace, "SELECT COUNT(DISTINCT id), round(SUM(amount)) FROM t") == [(3, 1007)]
+    assert all(key in notes for key in ("censor_dims", "sensitivity", "max_ids"))
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        (METADATA.replace("string}", "string, private_id: true}"), "Join them into one column"),
+        (METADATA.replace("string", "blob"), "has the type blob"),
+        ("a: [", "Cannot read"),
+        ("- 1", "describes no table"),
+    ],
+)
+def test_smartnoise_metadata_that_does_not_fit_is_refused(init, tmp_path, metadata, cause):
+    (tmp_path / "meta.yaml").write_text(metadata)
+    with pytest.raises(Error, match=cause):
+        init(text(), person=None, smartnoise=tmp_path / "meta.yaml")
+
+
+def test_a_repeated_identifier_is_pointed_out_where_each_row_is_a_person(init):
+    assert "NOT protected as promised" in init(text(), person=None, one_row_per_person=True)[1]
+
+
+def test_two_digit_years_are_pointed_out(init):
+    assert "two-digit years" in init(text(day="%d/%m/%y"), csv={"date_format": "%d/%m/%y"})[1]

@@ -1,12 +1,12 @@
 """One awkward person must change nothing but the inputs of the noise, and those only within their bounds."""
 
-import math
 import tempfile
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from harness.people import HEAVY, row
 from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,36 +31,6 @@ QUERIES = [
     "SELECT SUM(1 / tip), AVG(CAST(item AS INT)), SUM(points * points) FROM t WHERE 10 // units > 0 OR ln(tip) > 0",
     f"SELECT region, {MANY_COUNTS}, SUM(spend) FROM t GROUP BY region",
 ]
-HEAVY = [
-    {
-        "person": 9,
-        "region": region,
-        "item": f"own {n}" if n % 3 else "Tea",
-        "day": date(2025, 1 + n % 4, 1),
-        "spend": 1e9,
-    }
-    | {"tip": -0.0 if n % 2 else 1e300, "units": n % 11, "points": 2**62 + n, "member": n % 2 == 0}
-    for n, region in enumerate(["north", "south", "nowhere", "elsewhere", None] * 60)
-]
-
-floats = (
-    st.sampled_from([None, math.nan, math.inf, -0.0, 5e-324, 1e308, -1e308, 2.0**53, 0.1, 199.99, -7.0])
-    | st.floats()
-)
-integers = st.sampled_from([None, 0, 1, -1, 2**63 - 1, -(2**63)]) | st.integers(-(2**63), 2**63 - 1)
-row = st.fixed_dictionaries(
-    {
-        "region": st.sampled_from(["north", "south", "west", "mars", None]),
-        "item": st.sampled_from(["Tea", "12", "1e400", None, "x" * 3000]) | st.text(max_size=3),
-        "day": st.none() | st.dates(),
-        "seen": st.none() | st.datetimes(),
-        "spend": floats,
-        "tip": floats,
-        "units": integers,
-        "points": integers,
-        "member": st.none() | st.booleans(),
-    }
-)
 
 
 def neighbours(folder, others, rows, identifier=-5, **settings):

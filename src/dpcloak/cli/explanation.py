@@ -22,7 +22,7 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
         print()
         if len(queries) > 1:
             others = query["in_parallel_with"]
-            shared = f", which it shares with {others} about other people" if others else ""
+            shared = f", shared with {others} more about other people" if others else ""
             print(f"Query {query['number']} gets {query['share']:.1%} of the price{shared}.")
         print(printable("\n".join(_sentences(query)), keep="\n"), end="\n\n")
         rows = [[step["purpose"], step["mechanism"], _cost(step), *_noise(step)] for step in query["steps"]]

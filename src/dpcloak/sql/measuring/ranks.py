@@ -23,6 +23,8 @@ from dpcloak.sql.planning.planner import Plan
 
 _MOST_ROWS = 2**20
 _RUNGS = 2.5 ** np.arange(-8, 3)
+_A_GENERATION = {"day": 11_000, "second": 1e9}
+"""Dates may span ten thousand years, and are likely to lie within this of their origin."""
 _DISTINCT_CAPS = sorted({round(2 ** (step / 2)) for step in range(25)})
 
 
@@ -32,6 +34,8 @@ def measure_quantiles(cells: PrivateCells, measure: RankMeasure, result: Measure
     cap = _cap(cells, values, measure, purse)
     grid = _grid(measure, float(allotment.choice_epsilon(measure.share)))
     scale = total.high - total.low
+    if total.value.op == "date_diff":
+        scale = min(scale, _A_GENERATION.get(total.value.value, scale))
     if not total.ranged:
         purpose = f"scale of {measure.label}"
         scale = 4 * values.choose_scale(grid.origin, purse.take(SCALE_PART), purpose, expected=EVERYDAY_SIZE)
@@ -46,9 +50,7 @@ def measure_quantiles(cells: PrivateCells, measure: RankMeasure, result: Measure
         purpose = measure.label if len(measure.fractions) == 1 else f"{measure.label}: {float(fraction):.4g}"
         chosen.append(values.choose_quantiles(grid, cap, rank, prior, share, purpose))
     in_order = dict(zip(measure.fractions, np.sort(chosen, axis=0), strict=True))
-    least_width = (
-        min(scale / 100, 3e7 if total.value.op == "date_diff" else math.inf) if total.ranged else scale / 4
-    )
+    least_width = scale / (100 if total.ranged else 4)
     cuts = {fraction: _cuts(grid, found, least_width) for fraction, found in in_order.items()}
     all_cuts = np.sort(np.concatenate(list(cuts.values()), axis=1))
     between = values.count_between(grid, cap, all_cuts, for_intervals, f"intervals of {measure.label}")
@@ -95,7 +97,8 @@ def _cap(cells: PrivateCells, values: PrivateValues, measure: Measure, purse: Pu
         return min(int(measure.cap), _MOST_ROWS)
     groups = cells.spec.named_groups
     share = purse.take(FOR_RANKS.part(groups, cells.allotment))
-    aim = FOR_RANKS.aim(groups, cells.allotment, share, purse.left)
+    choices = len(measure.fractions) if isinstance(measure, RankMeasure) else 1
+    aim = FOR_RANKS.aim(groups, cells.allotment, share, purse.left / choices)
     return values.choose_cap(
         share, f"cap for {measure.label}", CapSearch(1, _MOST_ROWS, aim.above, aim.steepness, True)
     )

@@ -43,7 +43,7 @@ FOR_SUMS = Caution(share=0.18, above=2, steepness=2.5)
 # Those far from the centre are often one whole group, whose mean clipping would drag toward the others'.
 FOR_MEANS = Caution(share=0.3, above=1, steepness=2.5)
 # Scaling a person down moves a quantile only as far as their values differ from the others'.
-FOR_RANKS = Caution(share=0.06, above=100, steepness=3)
+FOR_RANKS = Caution(share=0.06, above=100, steepness=6)
 FOR_DISTINCT = Caution(share=0.3, above=1, steepness=3)
 
 SCALE_PART = 0.1

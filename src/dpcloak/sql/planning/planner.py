@@ -77,7 +77,8 @@ def plan_query(query: Query, catalog: Catalog, tables: PublicTables, stated: Lim
     weighted: dict[Level, list[Measure]] = {}
     for level in dict.fromkeys([tuple(keys), *query.levels]):
         finest = level == tuple(keys)
-        suffix = "" if finest else f" by {', '.join(query.labels[query.keys[k]] for k in level) or 'nothing'}"
+        named = ", ".join(query.labels[query.keys[key]] for key in level)
+        suffix = "" if finest else f" by {named}" if level else " over all groups"
         labels = {
             summary: query.labels[column] + suffix
             for summary, column in query.summaries.items()

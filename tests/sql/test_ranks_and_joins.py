@@ -1,0 +1,101 @@
+"""What quantiles, spreads, subtotals and joins do under real noise and real limits."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import exact_rows, make_mall, mall_tables, shop_rows
+
+from dpcloak import Error
+from dpcloak.answer import rows_of
+
+
+def test_intervals_of_quantiles_and_spreads_cover_the_truth(create):
+    rng, groups, size = np.random.default_rng(3), 200, 400
+    tips = rng.lognormal(2, 0.5, (groups, size))
+    rows = pa.table({"tip": tips.ravel(), "units": np.repeat(np.arange(groups), size)})
+    facts = {"units": {"min": 0, "max": groups - 1}, "tip": {"min": 0, "max": 100}}
+    workspace = create(rows, facts=facts, person=None, one_row_per_person=True)
+    for aggregate, truths in {
+        "MEDIAN(tip)": np.median(tips, axis=1),
+        "QUANTILE_CONT(tip, 0.8)": np.quantile(tips, 0.8, axis=1),
+        "MAX(tip)": tips.max(axis=1),
+        "VAR_POP(tip)": tips.var(axis=1),
+    }.items():
+        answer = workspace.query(f"SELECT {aggregate} AS x FROM t GROUP BY units ORDER BY units", epsilon=2)
+        low, high = np.array(answer.intervals["x"]).T
+        assert np.mean((low <= truths) & (truths <= high)) >= 0.92, aggregate
+        assert aggregate == "MAX(tip)" or np.median((high - low) / truths) < 1, aggregate
+
+
+def test_an_extreme_is_labelled_and_is_not_the_outliers_value(create):
+    rows = [{"person": n, "tip": 1e7 if n == 0 else n % 100} for n in range(3000)]
+    answer = create(rows).query("SELECT MAX(tip) AS most FROM t", epsilon=1)
+    assert 80 < answer.table["most"][0].as_py() < 1000
+    assert "extreme quantile" in " ".join(answer.warnings)
+
+
+def test_quantiles_of_dates_need_no_range(create):
+    rows = [{"person": n, "day": date(1997, 1, 1) + timedelta(n % 500)} for n in range(3000)]
+    [(median,)] = rows_of(create(rows, facts={}).query("SELECT MEDIAN(day) FROM t", epsilon=0.5).table)
+    assert date(1997, 8, 1) < date(median.year, median.month, median.day) < date(1997, 10, 15)
+
+
+@pytest.mark.parametrize("keys", ["region, member", "item, region"])
+def test_noisy_subtotals_add_up(shop, keys):
+    first, second = keys.split(", ")
+    sql = f"SELECT GROUPING({first}, {second}) AS level, SUM(spend), COUNT(*) FROM t GROUP BY ROLLUP ({keys})"
+    rows = np.array(rows_of(shop.query(sql, epsilon=2, delta=1e-5).table))
+    finest, middle, whole = (rows[rows[:, 0] == level, 1:].sum(axis=0) for level in (0, 1, 3))
+    assert finest == pytest.approx(whole) and middle == pytest.approx(whole)
+
+
+def test_one_person_cannot_blow_up_a_join(create):
+    workspace = create([{"person": 1, "points": n} for n in range(30_000)])
+    sql = "SELECT COUNT(*) FROM t AS a JOIN t AS b USING (person) JOIN t AS c USING (person)"
+    assert exact_rows(workspace, sql) == [(1000 * 1000,)]
+    assert "at most 1,000 rows" in str(workspace.explain(sql, epsilon=1))
+
+
+def test_a_repeated_parent_key_fails_the_load(tmp_path):
+    tables = mall_tables(20)
+    tables["orders"] = pa.concat_tables([tables["orders"], tables["orders"].slice(3, 1)])
+    with pytest.raises(Error, match=r"orders\.id.*more than once, such as 1003"):
+        make_mall(tmp_path, tables)
+
+
+def test_a_line_without_an_order_is_left_out(tmp_path):
+    tables = mall_tables(20)
+    known = tables["lines"].num_rows
+    orphan = pa.table({"order_id": [7, None], "product": ["pen", "pen"], "quantity": [1, 1]})
+    workspace = make_mall(tmp_path, tables | {"lines": pa.concat_tables([tables["lines"], orphan])})
+    assert exact_rows(workspace, "SELECT COUNT(*) FROM lines") == [(known,)]
+
+
+def test_bigquerys_bounds_clamp_each_persons_figure_in_a_group(create):
+    rows = [{"person": p, "region": "north", "tip": tip} for p, tip in [(1, 2), (1, 4), (1, 30), (2, 1)]]
+    answer = create(rows).query(
+        "SELECT WITH DIFFERENTIAL_PRIVACY OPTIONS (epsilon = 1e9, delta = 1e-7, privacy_unit_column = person) "
+        "COUNT(*, contribution_bounds_per_group => (0, 2)), SUM(tip, contribution_bounds_per_group => (0, 20)), "
+        "AVG(tip, contribution_bounds_per_group => (0, 10)), "
+        'PERCENTILE_CONT(tip, 1, contribution_bounds_per_row => (0, 25)) FROM `t` WHERE region = "north"'
+    )
+    assert rows_of(answer.table) == [pytest.approx((3, 21, 5.5, 25), abs=1e-3)]
+    assert answer.receipt.epsilon == 1e9
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("privacy_unit_column = region", "privacy unit is set in dpcloak.toml"),
+        ("max_groups_contributed = NULL", "whole number"),
+        ("epsilon = 2", "Leave one out"),
+        ("kappa = 2", "not supported"),
+    ],
+)
+def test_bigquerys_options_cannot_weaken_anything(create, options, cause):
+    with pytest.raises(Error, match=cause):
+        create(shop_rows(5)).query(
+            f"SELECT WITH DIFFERENTIAL_PRIVACY OPTIONS ({options}) COUNT(*) FROM t", epsilon=1
+        )
