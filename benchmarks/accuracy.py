@@ -6,8 +6,9 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-from workloads import PRICE, Q1, Q2, VISITS_FACTS, header, in_process, row, workspace_for
+from workloads import PRICE, QUERIES, VISITS_FACTS, from_opendp, header, row, visits_workspace, workspace_for
 
+import dpcloak
 from dpcloak.answer import rows_of
 
 
@@ -65,10 +66,11 @@ def grouped_counts(data: Path, visits: Path, runs: int) -> None:
         row(label, f"{best:,.0f}", f"{np.mean(errors):.2f}", f"{np.quantile(errors, 0.95):.2f}")
 
 
-def against_truth(name: str, sql: str, visits: Path, key: str, runs: int, peer: str | None) -> None:
-    source = visits / "visits.parquet"
+def against_truth(name: str, label: str, visits: Path, runs: int, peer: str | None) -> None:
+    sql = QUERIES[name]
     clamped = duckdb.sql(
-        f"WITH visits AS (SELECT * REPLACE (least(spend, 200) AS spend) FROM '{source}') {sql}"
+        f"WITH visits AS (SELECT * REPLACE (least(spend, 200) AS spend) FROM '{visits}/visits.parquet'), "
+        f"users AS (FROM '{visits}/users.parquet') {sql}"
     )
     truth = {group: np.array(values, dtype=float) for group, *values in clamped.fetchall()}
 
@@ -82,14 +84,28 @@ def against_truth(name: str, sql: str, visits: Path, key: str, runs: int, peer: 
         sizes = [len(rows) for rows in answers]
         row(label, f"{np.mean(sizes):.0f} (fewest {min(sizes)})", shown, worst)
 
-    with workspace_for("visits", source, "user_id", VISITS_FACTS) as workspace:
-        summarise(name, [rows_of(workspace.query(sql, **PRICE).table) for _ in range(runs)])
+    with visits_workspace(visits) as folder:
+        workspace = dpcloak.Workspace(folder)
+        summarise(f"{name}, {label}", [rows_of(workspace.query(sql, **PRICE).table) for _ in range(runs)])
     if peer:
-        caps = in_process("peer_opendp.py", "caps", source, key, python=peer).values()
-        answers = [
-            in_process("peer_opendp.py", "query", name, source, *caps, python=peer)["rows"] for _ in range(3)
-        ]
-        summarise(f"{name}, OpenDP", answers)
+        summarise(f"{name}, {label}, OpenDP", [from_opendp(name, visits, peer)["rows"] for _ in range(3)])
+
+
+def hundred_counts(data: Path, rounds: int) -> None:
+    source, sql = data / "cdnow/purchases.parquet", "SELECT COUNT(DISTINCT customer_id) FROM t"
+    [(truth,)] = duckdb.sql(f"WITH t AS (FROM '{source}') {sql}").fetchall()
+    errors: dict[str, list[int]] = {"At ε = 0.01 each": [], "In an allowance of (1, 1e-6)": []}
+    with workspace_for("t", source, "customer_id", {}) as workspace:
+        for number in range(rounds):
+            workspace.grant_allowance(f"a{number}", epsilon=1, delta=1e-6)
+            prices = {"epsilon": 0.01, "delta": 0}, {"share": 0.01, "allowance": f"a{number}"}
+            for found, price in zip(errors.values(), prices, strict=True):
+                found += [
+                    workspace.query(sql, fresh=True, **price).table[0][0].as_py() - truth for _ in range(100)
+                ]
+    header("A hundred counts", "Standard deviation")
+    for label, found in errors.items():
+        row(label, f"{np.std(found):.1f}")
 
 
 def main() -> None:
@@ -102,8 +118,10 @@ def main() -> None:
     options = parser.parse_args()
     grouped_counts(options.data, options.visits_1m, options.runs)
     header("Query", "Groups", "Median relative error", "In the worst run")
-    against_truth("Q1", Q1, options.visits_10m, "region", options.runs // 10, options.opendp_python)
-    against_truth("Q2", Q2, options.visits_1m, "product", options.runs // 10, options.opendp_python)
+    against_truth("Q1", "10M rows", options.visits_10m, options.runs // 10, options.opendp_python)
+    for name in ("Q2", "Q3", "Q4"):
+        against_truth(name, "1M rows", options.visits_1m, options.runs // 10, options.opendp_python)
+    hundred_counts(options.data, options.runs // 10)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,12 @@ import time
 import numpy as np
 import opendp.prelude as dp
 import polars as pl
-from make_visits import REGIONS
+from make_visits import AGE_BANDS, REGIONS
 from memory import peak_mb
 
 dp.enable_features("contrib")
+
+KEYS = {"Q1": "region", "Q2": "product", "Q3": "region", "Q4": "age_band"}
 
 
 def samplers() -> dict:
@@ -29,24 +31,34 @@ def samplers() -> dict:
     return rates
 
 
-def caps(path: str, key: str) -> dict:
-    cells = pl.scan_parquet(path).group_by("user_id", key).len()
+def source(name: str, folder: str) -> pl.LazyFrame:
+    """OpenDP has no joins of private tables, so Polars joins them for it."""
+    visits = pl.scan_parquet(f"{folder}/visits.parquet")
+    if name != "Q4":
+        return visits
+    users = pl.scan_parquet(f"{folder}/users.parquet")
+    return visits.select("user_id").join(users, on="user_id").collect().lazy()
+
+
+def caps(name: str, folder: str) -> dict:
+    cells = source(name, folder).group_by("user_id", KEYS[name]).len()
     people = cells.group_by("user_id").agg(groups=pl.len(), rows=pl.col("len").max())
     return people.select(pl.col("groups", "rows").quantile(0.95).cast(pl.Int64)).collect().row(0, named=True)
 
 
-def query(name: str, path: str, groups: str, rows: str) -> dict:
-    key = {"Q1": "region", "Q2": "product"}[name]
+def query(name: str, folder: str, groups: str, rows: str) -> dict:
+    key = KEYS[name]
     start = time.perf_counter()
     context = dp.Context.compositor(
-        data=pl.scan_parquet(path),
+        data=source(name, folder),
         privacy_unit=dp.unit_of(contributions=1, identifier="user_id"),
         privacy_loss=dp.loss_of(epsilon=1.0, delta=1e-6 if name == "Q2" else None),
         split_evenly_over=1,
         margins=[dp.polars.Margin(max_length=200_000_000)],
     )
     # The default, keep="sample", fails in OpenDP 0.16 with "multiple fields with name".
-    grouped = context.query().truncate_num_groups(int(groups), by=[key], keep="first")
+    # With keep="first" and a limit of one group, it drops every row.
+    grouped = context.query().truncate_num_groups(max(2, int(groups)), by=[key], keep="first")
     grouped = grouped.truncate_per_group(int(rows), by=[key])
     if name == "Q1":
         measures = [
@@ -63,6 +75,12 @@ def query(name: str, path: str, groups: str, rows: str) -> dict:
         )
         result = result.with_columns(total=pl.col("total") / 100)
         result = result.with_columns(mean=pl.col("total") / pl.col("n").clip(1))
+    elif name == "Q3":
+        middle = pl.col("spend").fill_nan(0.0).fill_null(0.0).dp.median(np.arange(0.0, 200.5, 0.5).tolist())
+        result = grouped.group_by(key).agg(middle).with_keys(pl.LazyFrame({key: REGIONS})).release().collect()
+    elif name == "Q4":
+        counted = grouped.group_by(key).agg(dp.len(signed=True).alias("n"))
+        result = counted.with_keys(pl.LazyFrame({key: AGE_BANDS})).release().collect()
     else:
         result = grouped.group_by(key).agg(dp.len(signed=True).alias("n")).release().collect()
     seconds = time.perf_counter() - start

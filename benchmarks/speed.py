@@ -5,30 +5,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from workloads import VISITS_FACTS, header, in_process, row
+from workloads import from_opendp, header, in_process, row, visits_workspace
 
 import dpcloak
 from dpcloak import demo
 
 ROUNDS, RUNS = 3, 3
-
-
-@contextmanager
-def loaded(visits: Path) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "dpcloak.toml").write_text('[engine]\nmemory = "4GB"\n')
-        tables = {"visits": visits / "visits.parquet"}
-        columns = {"visits": VISITS_FACTS}
-        dpcloak.Workspace(folder).init(
-            tables, person="user_id", total_epsilon=1000, total_delta=1e-3, columns=columns
-        )
-        yield folder
 
 
 def report(label: str, results: list[dict]) -> float:
@@ -40,21 +26,25 @@ def report(label: str, results: list[dict]) -> float:
 def queries(visits: Path, large: Path | None, peer: str) -> None:
     source = visits / "visits.parquet"
     header("Job", "Seconds", "Peak MB")
-    with loaded(visits) as folder:
+    with visits_workspace(visits) as folder:
         load = report("`load`", [in_process("timed.py", "load", folder)])
         ours, plain = [], []
         for _ in range(ROUNDS):  # in turns, so that both meet the same background load
             ours.append(in_process("timed.py", "query", folder, "Q1", RUNS))
             plain.append(in_process("timed.py", "plain", source, RUNS))
-    q1, floor = report("Q1", ours), report("DuckDB, plain `GROUP BY user_id, region`", plain)
-    caps = in_process("peer_opendp.py", "caps", source, "region", python=peer).values()
-    opendp = report("Q1, OpenDP", [in_process("peer_opendp.py", "query", "Q1", source, *caps, python=peer)])
+        q1, floor = report("Q1", ours), report("DuckDB, plain `GROUP BY user_id, region`", plain)
+        ratios = {"Q1": report("Q1, OpenDP", [from_opendp("Q1", visits, peer)]) / q1}
+        for name in ("Q2", "Q3", "Q4"):
+            own = report(name, [in_process("timed.py", "query", folder, name, RUNS)])
+            theirs = [from_opendp(name, visits, peer) for _ in range(ROUNDS)]
+            ratios[name] = report(f"{name}, OpenDP", theirs) / own
     if large:
-        with loaded(large) as folder:
+        with visits_workspace(large) as folder:
             report("`load`, large", [in_process("timed.py", "load", folder)])
             scaled = report("Q1, large", [in_process("timed.py", "query", folder, "Q1", RUNS)])
         print(f"\nThe large table takes {scaled / q1:.1f} times as long.")
-    print(f"\nQ1 takes {q1 / floor:.2f} of DuckDB's time and is {opendp / q1:.1f} times as fast as OpenDP.")
+    print(f"\nQ1 takes {q1 / floor:.2f} of DuckDB's time.")
+    print("Times as fast as OpenDP:", ", ".join(f"{name} {ratio:.1f}" for name, ratio in ratios.items()))
     print(f"Loading and the first query take {load + ours[0]['times'][0]:.2f} s.")
 
 

@@ -27,7 +27,7 @@ def load(folder: str) -> dict:
 
 def query(folder: str, name: str, runs: str) -> dict:
     workspace = dpcloak.Workspace(folder)
-    return timed(lambda: workspace.query(getattr(workloads, name), **workloads.PRICE), int(runs))
+    return timed(lambda: workspace.query(workloads.QUERIES[name], **workloads.PRICE), int(runs))
 
 
 def plain(source: str, runs: str) -> dict:

@@ -31,7 +31,7 @@ def test_the_grant_is_the_only_charge_and_closing_refunds_nothing(workspace):
         workspace.grant_allowance("ann", epsilon=1)
     assert spent(workspace) == 1
     assert workspace.answers(answer.receipt.id)[0].table == answer.table
-    assert workspace.verify_ledger()["entries"] == len(workspace.history())
+    assert workspace.verify_ledger()["entries"] == workspace.history()[-1]["number"]
 
 
 def test_an_allowance_must_fit_the_budget(workspace):

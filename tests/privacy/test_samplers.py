@@ -11,7 +11,7 @@ from scipy import stats
 from dpcloak import mechanisms
 from dpcloak.privacy import entropy, samplers
 from dpcloak.privacy.noise import Gaussian, Laplace, Noise
-from dpcloak.privacy.selection import Exponential
+from dpcloak.privacy.selection import Exponential, ExponentialPerGroup, Prior, Runs
 
 LAWS = {
     Laplace: (lambda spread: Laplace(1, spread), lambda x, spread: -np.abs(x) / spread, stats.laplace),
@@ -104,6 +104,17 @@ def test_exponential_mechanism_follows_its_law(monotone):
     rate = 1 if monotone else 0.5
     assert follows_weights(samples, range(5), rate * scores + prior)
     assert not follows_weights(samples, range(5), 1.5 * rate * scores + prior)
+
+
+@pytest.mark.parametrize("slack", [samplers._INVERSION_SLACK, 1.0], ids=["floats", "exact"])
+def test_a_choice_among_runs_follows_the_law_of_its_single_candidates(slack, monkeypatch):
+    monkeypatch.setattr(samplers, "_INVERSION_SLACK", slack)
+    runs = Runs(np.array([-3, 0, 1, 4, 6]), np.array([-4, 0, -2, -6]))
+    mechanism, prior = ExponentialPerGroup(Fraction(2), 2, 1, False), Prior((-3, 1, 2), (-1.0, -0.5, 0.0))
+    samples = [mechanism.choose(runs, prior) for _ in range(4000)]
+    scores, logs = np.repeat(runs.scores, np.diff(runs.edges)), np.repeat(prior.logs, [4, 1, 4])
+    assert follows_weights(samples, range(-3, 6), scores / 2 + logs)
+    assert not follows_weights(samples, range(-3, 6), scores * 0.7 + logs)
 
 
 def test_selection_survives_ties_and_weights_that_underflow():

@@ -37,6 +37,12 @@ def test_explaining_and_rehearsing_are_free_and_read_no_private_row(blind):
         blind.query(sql, epsilon=1)
 
 
+def test_made_up_rows_hold_the_texts_that_a_query_looks_for(shop):
+    sql = "SELECT COUNT_IF(item = 'Tea') AS tea, COUNT_IF(item IN ('a', 'b')) AS some, COUNT(*) AS n FROM t"
+    [(tea, some, n)] = rows_of(shop.query(sql, mock=True).table)
+    assert 1000 < tea < some < n / 2
+
+
 def test_a_rehearsal_is_never_replayed_as_an_answer(create):
     workspace = create(shop_rows())
     mock, real = workspace.query(GROUPED, epsilon=1, mock=True), workspace.query(GROUPED, epsilon=1)

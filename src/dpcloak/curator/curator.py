@@ -11,6 +11,7 @@ from typing import Any
 from dpcloak import answer as stored
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
 from dpcloak.curator.session import Session
+from dpcloak.engines.made_up import Asked, made_up
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest
@@ -72,24 +73,19 @@ class Curator:
         self.ledger.keep_answer(request_id, replay_key, stored.dumps(answers))
         return answers
 
-    def rehearse(self, terms: Terms, method: Method) -> list[Answer]:
+    def rehearse(self, terms: Terms, method: Method, asked: Asked) -> list[Answer]:
         """Free, since `method` gets only made-up rows."""
-        from dpcloak.engines.made_up import made_up
-
         self.snapshot.require_present()
         with tempfile.TemporaryDirectory() as folder:
-            snapshot = made_up(self.snapshot, Path(folder, "rows"))
+            snapshot = made_up(self.snapshot, Path(folder, "rows"), asked)
             return _discreetly(
                 method, Session(terms, snapshot, replace(self._receipt("mock", terms), mock=True))
             )
 
     def _receipt(self, request_id: str, terms: Terms) -> Receipt:
         cost = terms.cost
-        meaning = in_plain_words("From this answer alone", cost)
-        if cost.rho:
-            meaning = in_plain_words(
-                f"From all answers of the allowance {self.allowance}", self.account.guarantee
-            )
+        subject = f"all answers of the allowance {self.allowance}" if cost.rho else "this answer alone"
+        meaning = in_plain_words(f"From {subject}", self.account.guarantee if cost.rho else cost)
         return Receipt(
             id=request_id,
             epsilon=None if cost.rho else float(cost.epsilon),

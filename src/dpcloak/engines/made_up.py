@@ -1,18 +1,25 @@
 """A snapshot of rows made up from the catalog and the public tables. It opens no private file."""
 
+import itertools
 import json
 import shutil
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dpcloak.catalog.model import MOMENTS, Column, Type, find_name
+from dpcloak.catalog.model import MOMENTS, Column, Type
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.snapshot import ADDED_PERSON, SNAPSHOT_FORMAT, Snapshot
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.relation import Relation, Scan, expressions_in, walk
+
+Asked = Sequence[tuple[Relation, Sequence[Expr]]]
+"""The rows of each of a request's queries, and the values that it takes from them."""
 
 PEOPLE = 10_000
 ROWS_EACH = 4
@@ -20,7 +27,10 @@ _MOST_ROWS = 200_000
 _UNDECLARED_VALUES = 12
 
 
-def made_up(real: Snapshot, folder: Path) -> Snapshot:
+def made_up(real: Snapshot, folder: Path, asked: Asked) -> Snapshot:
+    import pyarrow.parquet as pq
+
+    compared = _compared(real, asked)
     catalog, rng = real.catalog, np.random.default_rng(0)
     snapshot, made = Snapshot(folder, catalog), dict[str, dict[str, pa.Array]]()
     kind = next(
@@ -35,7 +45,10 @@ def made_up(real: Snapshot, folder: Path) -> Snapshot:
         owners = made[parent[0]][ADDED_PERSON] if parent else pa.array(range(PEOPLE)).cast(ARROW_TYPES[kind])
         single = table.one_row_per_person or len(owners) * ROWS_EACH > _MOST_ROWS
         picked = np.repeat(np.arange(len(owners)), 1 if single else rng.geometric(1 / ROWS_EACH, len(owners)))
-        columns = {c: _values(real, c, facts, len(picked), rng) for c, facts in table.columns.items()}
+        columns = {
+            c: _values(_listed(real, c, facts, compared[name, c]), facts, len(picked), rng)
+            for c, facts in table.columns.items()
+        }
         for key in catalog.parent_keys(name):
             columns[key] = _numbered(len(picked), table.columns[key].type)
         columns[ADDED_PERSON] = columns[table.person_column or ADDED_PERSON] = owners.take(picked)
@@ -53,8 +66,7 @@ def _numbered(size: int, kind: Type) -> pa.Array:
     )
 
 
-def _values(real: Snapshot, name: str, facts: Column, size: int, rng: np.random.Generator) -> pa.Array:
-    listed = _listed(real, name, facts)
+def _values(listed: pa.Array | None, facts: Column, size: int, rng: np.random.Generator) -> pa.Array:
     if listed is not None and len(listed):
         return listed.take(rng.integers(len(listed), size=size))
     low: Any = facts.min
@@ -75,21 +87,35 @@ def _values(real: Snapshot, name: str, facts: Column, size: int, rng: np.random.
     )
 
 
-def _listed(real: Snapshot, name: str, facts: Column) -> pa.Array | None:
-    """A column that is named like one of a public table takes its values, so that joins find matches."""
-    catalog = real.catalog
-    if facts.values:
-        return pa.array(facts.values, ARROW_TYPES[facts.type])
-    sources = [catalog.column_at(facts.values_from)] if facts.values_from else []
-    for other, table in catalog.tables.items():
-        if (
-            table.public
-            and (same := find_name(name, table.columns))
-            and table.columns[same].type is facts.type
-        ):
-            sources.append((other, same))
-    if sources and len(found := real.read_public(sources[0][0], [sources[0][1]])[0].drop_null()):
-        return found.combine_chunks()
+def _compared(real: Snapshot, asked: Asked) -> dict[tuple[str, str], list[Any]]:
+    """For each stored column, the public values that the request tests it for, so that it finds matches."""
+    found: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    for relation, taken in asked:
+        scans = [part for part in walk(relation) if isinstance(part, Scan)]
+        stored = {column: (scan, name) for scan in scans for column, name in scan.columns}
+        nodes = (node for expr in (*expressions_in(relation), *taken) for node in expr.walk())
+        for test in (node for node in nodes if node.op in ("=", "in")):
+            for own, other in itertools.permutations(test.args[:_UNDECLARED_VALUES], 2):
+                if own not in stored or own.type is not other.type:
+                    continue
+                values = found[stored[own][0].table, stored[own][1]]
+                if other in stored and stored[other][0].public:
+                    values += real.read_public(stored[other][0].table, [stored[other][1]])[0].to_pylist()
+                elif other.op == "literal" and other.type is Type.TEXT:
+                    values += [other.value, *_numbered_texts(stored[own][1])]
+    return found
+
+
+def _listed(real: Snapshot, name: str, facts: Column, compared: list[Any]) -> pa.Array | None:
+    if facts.values_from:
+        table, column = real.catalog.column_at(facts.values_from)
+        compared = real.read_public(table, [column])[0].to_pylist()
+    if known := facts.values or [value for value in dict.fromkeys(compared) if value is not None]:
+        return pa.array(known, ARROW_TYPES[facts.type])
     if facts.type is Type.TEXT:
-        return pa.array([f"{name} {number}" for number in range(1, _UNDECLARED_VALUES + 1)])
+        return pa.array(_numbered_texts(name))
     return pa.array([False, True]) if facts.type is Type.BOOL else None
+
+
+def _numbered_texts(name: str) -> list[str]:
+    return [f"{name} {number}" for number in range(1, _UNDECLARED_VALUES + 1)]

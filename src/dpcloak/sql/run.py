@@ -14,6 +14,7 @@ from dpcloak.sql.estimating.finish import finish
 from dpcloak.sql.measuring.query import measure
 from dpcloak.sql.planning.explain import explain_plan
 from dpcloak.sql.planning.margins import least_price, with_caps
+from dpcloak.sql.planning.measures import row_values
 from dpcloak.sql.planning.pricing import Priced, lanes_for, priced
 from dpcloak.sql.request import Request
 
@@ -59,7 +60,8 @@ def run(
         return answers
 
     if mock:
-        return curator.rehearse(option.terms, method)
+        asked = [(p.spec.rows, [v for m in p.all_measures for v in row_values(m)]) for p in option.lanes]
+        return curator.rehearse(option.terms, method, asked)
     return curator.release(
         {"kind": "query", "sql": ";\n".join(request.texts)}, replay_key, option.terms, method
     )
