@@ -1,0 +1,54 @@
+"""Each tutorial, step by step. A block that is not commands goes into the file last named before it."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import dpcloak
+
+ROOT = Path(__file__).parent.parent
+STEP = re.compile(r"```(\w+)\n(.*?)```|`([\w/]+\.(?:toml|sql))`", re.DOTALL)
+
+
+def follow(page, cli, monkeypatch):
+    target = None
+    for language, block, named in STEP.findall((ROOT / "docs" / page).read_text(encoding="utf-8")):
+        if named:
+            target = Path(named)
+        elif language != "sh":
+            target.write_text(block, encoding="utf-8")
+        else:
+            for program, *arguments in map(shlex.split, block.splitlines()):
+                if program == "dpcloak":
+                    cli(*arguments)
+                else:
+                    monkeypatch.setattr(sys, "argv", arguments)
+                    runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+
+
+def paid_answers(workspace):
+    return [workspace.answers(entry["id"]) for entry in workspace.history() if entry["kind"] == "draw"]
+
+
+def test_the_cohort_study_finds_what_the_page_says(cli, monkeypatch):
+    follow("tutorial-cohorts.md", cli, monkeypatch)
+    workspace = dpcloak.Workspace("shop")
+    [retention], [spending] = paid_answers(workspace)
+    stayed = {
+        row["channel"]: row["percent_stayed"] for row in retention.table.to_pylist() if row["cohort"] == 1
+    }
+    assert 3.5 < stayed["friend"] / stayed["advert"] < 4
+    means = spending.table["avg(amount)"].to_pylist()
+    assert max(means) / min(means) < 1.01
+    assert workspace.budget()["allowances"][0]["share_left"] == 0.2
+
+
+def test_the_monthly_report_sees_new_data_on_the_old_budget(cli, monkeypatch):
+    follow("tutorial-monthly.md", cli, monkeypatch)
+    workspace = dpcloak.Workspace("monthly")
+    january, february = (answers[0].table["customers"][0].as_py() for answers in paid_answers(workspace))
+    assert 3000 < january < 3700 < 5000 < february
+    assert workspace.budget()["allowances"][0]["share_left"] == 0.84
+    assert workspace.budget()["epsilon"]["left"] == 1
