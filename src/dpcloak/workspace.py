@@ -136,6 +136,7 @@ class Workspace:
             {
                 "table": name,
                 "column": column,
+                "role": table.role_of(column),
                 **facts.model_dump(mode="json", include={"type", "values", "min", "max"}),
             }
             for name, table in self._folder.catalog().tables.items()
@@ -207,7 +208,7 @@ class Workspace:
 
     def answers(self, receipt_id: str) -> list[Answer]:
         """The answers that an earlier request paid for: one for each of its queries."""
-        return stored.loads(self._ledger().answer(receipt_id))
+        return stored.loads(self._ledger().answer(str(receipt_id)))
 
     def verify_ledger(self) -> dict[str, Any]:
         """Check every entry and stored answer. Returns the number of `entries` and the `head` of their chain."""

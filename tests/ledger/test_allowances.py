@@ -97,6 +97,7 @@ THEIRS = "SELECT COUNT(*) FROM t JOIN users USING (person) WHERE "
         (THEIRS + "band = 'old'", USERS + "band IN ('young', 'middle')", True),
         (USERS + "age IS NULL", THEIRS + "age BETWEEN 1 AND 99", True),
         (VISITS + "person < 100", USERS + "person > 100", True),
+        (USERS + "band = 'old' OR 1 = 0", USERS + "band = 'young'", False),
         (USERS + "age <= 40", USERS + "age >= 40", False),
         (USERS + "age < 40", USERS + "band = 'old'", False),
         (USERS + "age < 40 OR band = 'old'", USERS + "age >= 40", False),

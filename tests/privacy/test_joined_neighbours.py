@@ -172,3 +172,18 @@ def _uncapped_distinct_values(patch):
 def test_the_harness_catches_a_planted_fault(pair, monkeypatch, plant):
     with pytest.raises(Leak):
         check(pair, plant(monkeypatch))
+
+
+TIED = "(SELECT * FROM (VALUES (0, 9), (0, 9), (0, 9), (1, 1), (1, 2), (1, 3)) AS v(a, k) LIMIT 3)"
+
+
+@pytest.mark.parametrize("planner_slips", [False, True])
+def test_a_join_that_is_taken_for_a_lookup_is_still_bounded(tmp_path, monkeypatch, planner_slips):
+    if planner_slips:
+        monkeypatch.setattr(joins, "most_matches", lambda *_: 1)
+    both, rows = (
+        mall_pair(tmp_path, 20, HEAVY[:1]),
+        f"users JOIN {TIED} ON k = 9 + 0 * person WHERE a + age >= 0",
+    )
+    check(both, f"SELECT COUNT(*), SUM(age) FROM {rows}")
+    check(both, f"SELECT CAST(age AS TEXT), COUNT(*) FROM {rows} GROUP BY 1")

@@ -158,3 +158,21 @@ SELECT name, (SELECT COUNT(*) FROM users WHERE home = name) FROM regions
 SELECT DISTINCT region FROM (SELECT region, member, COUNT(*) AS n FROM t GROUP BY ALL) WHERE n > 10
 
 SELECT band, home, COUNT(*), MODE(region) IS NULL FROM t JOIN users USING (person) GROUP BY ROLLUP (band, home)
+
+SELECT COUNT(v) FROM (SELECT NTH_VALUE(points, 2) OVER (PARTITION BY person ORDER BY member) AS v FROM t)
+
+SELECT SUM(v) FROM (SELECT FIRST_VALUE(day(day)) OVER (PARTITION BY person ORDER BY day RANGE BETWEEN INTERVAL 7 DAY PRECEDING AND CURRENT ROW) AS v FROM t)
+
+SELECT COUNT(a), COUNT(b), SUM(c) FROM (SELECT FIRST(item ORDER BY seen) AS a, LAST(spend ORDER BY seen DESC) FILTER (WHERE member) AS b, FIRST(points ORDER BY spend NULLS FIRST, seen) AS c FROM t GROUP BY person)
+
+SELECT SUM(v) FROM (SELECT COVAR_POP(units + 3e9, tip + 3e9) AS v FROM t GROUP BY person)
+
+SELECT SUM(v) FROM (SELECT PERCENTILE_DISC(0.5) WITHIN GROUP (ORDER BY points DESC) AS v FROM t GROUP BY person)
+
+SELECT COUNT(*) FROM t CROSS JOIN regions RIGHT JOIN users ON users.person = t.person WHERE t.item IS NULL
+
+SELECT COUNT(*) FROM t WHERE item IN (SELECT tax::text FROM regions) OR NOT (item IN (SELECT tax::text FROM regions))
+
+SELECT COUNT(*) FROM (SELECT person, LAG(id) OVER (PARTITION BY person ORDER BY id) FROM orders EXCEPT SELECT person, LAG(id) OVER (PARTITION BY person ORDER BY id) FROM orders)
+
+SELECT regexp_extract(item, '([a-z]+) ', 1), SUM(date_sub('hour', day, seen)), SUM(epoch(seen) % 7) FROM t GROUP BY 1

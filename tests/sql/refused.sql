@@ -125,8 +125,11 @@ SELECT region, COUNT(*) FROM t GROUP BY 3
 -- whole number
 SELECT COUNT(*) FROM t LIMIT -1
 
--- possible groups
-SELECT date_trunc('hour', seen), floor(spend), units, COUNT(*) FROM t GROUP BY 1, 2, 3
+-- cannot rank text
+SELECT COUNT(m) FROM (SELECT MODE(item || name) AS m FROM t CROSS JOIN regions GROUP BY person)
+
+-- ASOF JOIN is not supported
+SELECT COUNT(*) FROM t ASOF JOIN orders ON t.person = orders.person AND day >= placed
 
 -- must be matched on the person
 SELECT COUNT(*) FROM t, users

@@ -73,9 +73,13 @@ def test_a_wanted_margin_uses_caps_that_were_released_earlier(create):
     workspace, sql = create(shop_rows()), "SELECT COUNT(*) AS n FROM t"
     with pytest.raises(Error, match="cap that is not known yet"):
         workspace.query(sql, error=30)
-    cap = workspace.query(sql, epsilon=1).receipt.steps[-1]["cap"]
+    workspace.query(sql, epsilon=0.05)
+    with pytest.raises(Error, match="cut off too much"):
+        workspace.query(sql, error=30)
+    cap = workspace.query(sql, epsilon=5).receipt.steps[-1]["cap"]
     answer = workspace.query(sql, error=30)
     assert [step["cap"] for step in answer.receipt.steps] == [cap]
+    assert "The caps on each person are those of answer" in answer.warnings[-1]
     assert 27 < margin(answer, "n") <= 30
 
 

@@ -24,7 +24,9 @@ def test_intervals_of_quantiles_and_spreads_cover_the_truth(create):
         "VAR_POP(tip)": tips.var(axis=1),
     }.items():
         answer = workspace.query(f"SELECT {aggregate} AS x FROM t GROUP BY units ORDER BY units", epsilon=2)
-        low, high = np.array(answer.intervals["x"]).T
+        low, high = np.array(
+            [(low, np.inf if high is None else high) for low, high in answer.intervals["x"]]
+        ).T
         assert np.mean((low <= truths) & (truths <= high)) >= 0.92, aggregate
         assert aggregate == "MAX(tip)" or np.median((high - low) / truths) < 1, aggregate
 
@@ -99,3 +101,58 @@ def test_bigquerys_options_cannot_weaken_anything(create, options, cause):
         create(shop_rows(5)).query(
             f"SELECT WITH DIFFERENTIAL_PRIVACY OPTIONS ({options}) COUNT(*) FROM t", epsilon=1
         )
+
+
+def test_many_small_null_groups_do_not_vanish_from_a_total(create):
+    rows = [{"person": p, "units": p % 200, "region": "north" if p % 3 else None} for p in range(3000)]
+    workspace = create(
+        rows,
+        facts={"units": {"min": 0, "max": 199}, "region": {"values": ["north"]}},
+        one_row_per_person=True,
+    )
+    sql = "SELECT COUNT(*) FROM t GROUP BY ROLLUP (units, region) ORDER BY 1 DESC LIMIT 1"
+    assert rows_of(workspace.query(sql, epsilon=1).table)[0][0] == pytest.approx(3000, abs=120)
+
+
+def test_many_empty_groups_do_not_ruin_the_large_ones(create):
+    rows = pa.table({"person": np.arange(1000).repeat(50), "units": np.zeros(50_000, dtype=np.int64)})
+    workspace = create(rows, facts={"units": {"min": 0, "max": 2000}})
+    sql = "SELECT COUNT(*) FROM t GROUP BY units ORDER BY 1 DESC LIMIT 1"
+    assert rows_of(workspace.query(sql, epsilon=1).table)[0][0] > 40_000
+
+
+def test_too_many_public_groups_are_selected_instead(shop):
+    sql = "SELECT date_trunc('hour', seen), floor(spend), units, COUNT(*) FROM t GROUP BY 1, 2, 3"
+    assert len(shop.explain(sql, epsilon=1)["queries"][0]["selected_keys"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("sql", "warning"),
+    [
+        ("SELECT COUNT(*) FROM t AS a JOIN t AS b USING (person)", "at most 1,000 rows of each person"),
+        ("SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM t GROUP BY item)", "An outer aggregate"),
+        ("SELECT MEDIAN(tip) FROM t", "leans toward people with few"),
+    ],
+)
+def test_what_an_interval_does_not_cover_is_said(shop, sql, warning):
+    assert warning in " ".join(shop.query(sql, epsilon=1).warnings)
+
+
+def test_bigquery_weeks_start_on_sunday_and_tables_may_be_qualified(shop):
+    sql = (
+        "SELECT WITH DIFFERENTIAL_PRIVACY EXTRACT(WEEK FROM day), COUNT(DISTINCT day) FROM `a.b.t` "
+        "WHERE day < '2025-01-12' GROUP BY 1 HAVING COUNT(*) > 0 ORDER BY 1"
+    )
+    assert exact_rows(shop, sql) == [(0, 4), (1, 7)]
+
+
+def test_seconds_since_1970_become_times_and_back(shop):
+    assert exact_rows(shop, "SELECT COUNT(*) FROM t WHERE to_timestamp(epoch(seen)) <> seen") == [(0,)]
+
+
+def test_deeply_nested_not_in_is_refused(mall):
+    sql = "SELECT name FROM regions"
+    for _ in range(9):
+        sql = f"SELECT name FROM regions WHERE name NOT IN ({sql})"
+    with pytest.raises(Error, match="nested too deeply"):
+        mall.explain(f"SELECT COUNT(*) FROM t WHERE region NOT IN ({sql})", epsilon=1)

@@ -177,6 +177,14 @@ class Table(_Facts):
     def reference_column(self) -> str | None:
         return find_name(next(iter(self.references)), self.columns) if self.references else None
 
+    def role_of(self, column: str) -> str | None:
+        """What an analyst must know to write a join."""
+        if self.references and column == self.reference_column:
+            return f"references {''.join(self.references.values())}"
+        if column == self.person_column:
+            return "person, once" if self.one_row_per_person else "person"
+        return "public" if self.public else None
+
     @property
     def protection(self) -> dict[str, Any]:
         """The facts that the guarantee rests on, which the ledger pins."""

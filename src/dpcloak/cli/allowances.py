@@ -41,10 +41,11 @@ def _list(folder: FolderOption = None, style: FormatOption = None) -> None:
 
 
 @app.command()
-def close(name: _Name, folder: FolderOption = None) -> None:
+def close(name: _Name, folder: FolderOption = None, style: FormatOption = None) -> None:
     """End an allowance. Nothing is refunded."""
     with opened(folder) as workspace:
         workspace.close_allowance(name)
+        print_allowances(workspace, style)
         note(f"The allowance {name} is closed. Its answers can still be fetched.")
 
 

@@ -1,5 +1,6 @@
 """The commands that spend the budget: `query` and `describe`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,7 +81,7 @@ def query(
 
 def _read(file: Path) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
+        return (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8-sig")
     except UnicodeError:
         raise Error(f"{file.name} is not in the encoding UTF-8. Save it as UTF-8.") from None
 

@@ -52,21 +52,22 @@ def _chart(answer: Answer) -> Iterator[str]:
     header, cells = display_cells(answer)
     figures = list(_figures(answer))
     if header[0] != "value":
-        names = [name.replace("percentile_", "below it: ") + "%" * ("_" in name) for name in header[::2]]
+        names = [
+            f"{name.removeprefix('percentile_')}th percentile" if "_" in name else name
+            for name in header[::2]
+        ]
         cells = [[name, *cells[0][2 * n : 2 * n + 2]] for n, name in enumerate(names)]
     if not cells:
         yield "no value is common enough to show"
         return
     sizes = [figure[1] if isinstance(figure[1], int | float) else 0 for figure in figures]
-    drawn = header[0] == "value" or header[0].startswith("percentile")
+    drawn = header[0] == "value"
     widest = max(len(value) for _, value, _ in cells)
     for (label, value, interval), size in zip(cells, sizes, strict=True):
-        bar = _bar(size, min(0, *sizes) if header[0] != "value" else 0, max(sizes)) if drawn else ""
+        bar = _bar(size, max(sizes)) if drawn else ""
         yield f"{set_cell_size(printable(label), _LABEL_WIDTH)} {bar:{_WIDTH}} {value:>{widest}}  ({interval})"
 
 
-def _bar(size: float, least: float, most: float) -> str:
-    whole, eighths = divmod(
-        round(8 * _WIDTH * max(size - least, 0) / (most - least)) if most > least else 0, 8
-    )
+def _bar(size: float, most: float) -> str:
+    whole, eighths = divmod(round(8 * _WIDTH * max(size, 0) / most) if most > 0 else 0, 8)
     return "█" * whole + _EIGHTHS[eighths].strip()

@@ -21,7 +21,7 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
     for query in queries:
         print()
         if len(queries) > 1:
-            others = query["in_parallel_with"]
+            others = query["others_in_parallel"]
             shared = f", shared with {others} more about other people" if others else ""
             print(f"Query {query['number']} gets {query['share']:.1%} of the price{shared}.")
         print(printable("\n".join(_sentences(query)), keep="\n"), end="\n\n")
@@ -31,7 +31,7 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
 
 
 def _sentences(query: dict[str, Any]) -> list[str]:
-    lines = ["Rows:", *(f"  {step}" for step in query["rows"]), *query["notes"]]
+    lines = ["Rows:", *(f"  {step}" for step in query["plan"]), *query["notes"]]
     if query["public_keys"]:
         lines.append(
             f"All {query['public_groups']:,} public groups of {', '.join(query['public_keys'])} are measured."

@@ -53,6 +53,7 @@ class Meter:
                 "epsilon": None if concentrated else float(cost),
                 "rho": float(cost) if concentrated else None,
                 "delta": float(delta),
+                "chosen": None,
                 "cap": None,
                 "threshold": None,
             }
@@ -60,7 +61,7 @@ class Meter:
         return self.steps[-1]
 
     def add_noise(self, noise: Noise, exact: Integers, purpose: str, cap: float) -> Integers:
-        self._pay(noise, purpose)["cap"] = cap
+        self._pay(noise, purpose)["cap"] = float(cap)
         return noise.add_to(exact)
 
     def choose(
@@ -78,7 +79,7 @@ class Meter:
     def choose_each(
         self, mechanism: ExponentialPerGroup, groups: Iterable[Runs], prior: Prior, purpose: str, cap: int
     ) -> Integers:
-        self._pay(mechanism, purpose)["cap"] = cap
+        self._pay(mechanism, purpose)["cap"] = float(cap)
         return np.array([mechanism.choose(runs, prior) for runs in groups], dtype=np.int64)
 
     def select_keys(
@@ -90,7 +91,7 @@ class Meter:
     ) -> tuple[pa.Table, Integers]:
         """The keys that pass and their noisy weights, sorted by key, so that arrival order leaves no trace."""
         step = self._pay(selection.noise, purpose, selection.delta)
-        step |= {"cap": len(selection.weights), "threshold": selection.threshold_in_people}
+        step |= {"cap": float(len(selection.weights)), "threshold": selection.threshold_in_people}
         tables, weights = [schema.empty_table()], [np.zeros(0, dtype=np.int64)]
         for keys, totals in batches:
             passed, noisy = selection.select(totals)

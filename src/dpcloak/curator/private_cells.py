@@ -72,10 +72,12 @@ class PrivateCells:
         """A hint that these will be needed, so that the engine can share one pass among them."""
         self._cells.summarise(norms)
 
-    def count_people(self, statistic: Peak | Typical, share: Fraction, purpose: str) -> int:
-        """About how many people have a typical value, or a peak that is not zero."""
+    def count_people(self, statistic: Statistic, share: Fraction, purpose: str) -> int:
+        """About how many people have a typical value, or a peak or norm that is not zero."""
         histogram = self._histogram(statistic)
-        counted = histogram.people[histogram.signs != 0] if isinstance(statistic, Peak) else histogram.people
+        counted = (
+            histogram.people if isinstance(statistic, Typical) else histogram.people[histogram.signs != 0]
+        )
         noise = self._meter.allotment.noise(share)
         return int(self._meter.add_noise(noise, counted.sum(keepdims=True), purpose, cap=1)[0])
 

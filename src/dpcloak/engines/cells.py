@@ -21,7 +21,7 @@ from dpcloak.plan.cells import (
     Tally,
     WeightedNorm,
 )
-from dpcloak.plan.uniqueness import has_one_row_per_person
+from dpcloak.plan.uniqueness import is_stored_row_per_person
 
 Buckets = list[tuple[int, int, int]]
 _KEY_BATCH = 1 << 20
@@ -46,7 +46,7 @@ class Cells:
 
     def __init__(self, shards: Shards, spec: CellSpec) -> None:
         self._shards, self._spec = shards, spec
-        self._one_cell = has_one_row_per_person(spec.rows, shards.snapshot.catalog)
+        self._one_cell = is_stored_row_per_person(spec.rows, shards.snapshot.catalog)
         self._names = {column: f"c{index}" for index, column in enumerate(spec.columns)}
         self._open = [f"u{index}" for index in range(len(spec.open_keys) if spec.selected is None else 0)]
         self._norms: dict[Norm, str] = {}

@@ -14,7 +14,7 @@ _SEE_ORDER = {"row_number", "ntile", "lag", "lead", "first_value", "last_value",
 _UNFRAMED = {"row_number", "ntile", "lag", "lead", "rank", "dense_rank", "percent_rank", "cume_dist"}
 
 
-def render_fold(fold: Expr, over: str = "") -> str:
+def render_fold(fold: Expr, over: str = "", within: str = "") -> str:
     args = [render(arg) for arg in fold.args]
     match fold.op:
         case "sum" if fold.type is Type.INT:
@@ -35,7 +35,13 @@ def render_fold(fold: Expr, over: str = "") -> str:
             value, by = args
             pair = f"CASE WHEN {value} IS NOT NULL AND {by} IS NOT NULL THEN {{'by': {by}, 'value': {value}}} END"
             return f"struct_extract({fold.op.removeprefix('arg_')}({pair}){over}, 'value')"
-    return f"{fold.op}({', '.join(args)}{' IGNORE NULLS' if fold.value else ''}){over}"
+        case "least_by" | "greatest_by":
+            # Likewise, but NULLs take part.
+            value, wanted, *keys = args
+            fields = "".join(f"'k{index}': {key}, " for index, key in enumerate(keys))
+            ranked = f"CASE WHEN {wanted} THEN {{{fields}'value': {value}}} END"
+            return f"struct_extract({'min' if fold.op == 'least_by' else 'max'}({ranked}){over}, 'value')"
+    return f"{fold.op}({', '.join(args)}{within}{' IGNORE NULLS' if fold.value else ''}){over}"
 
 
 def _held(sql: str) -> str:
@@ -51,13 +57,18 @@ def render_window(call: WindowCall, tie_breakers: list[str]) -> str:
     frame = call.frame
     by_distance = frame.unit == "RANGE" and bool(frame.start or frame.end)
     order = [_render_ordering(ordering, widen=by_distance) for ordering in call.order]
-    order += tie_breakers if sees_order(call) else []
+    within = ""
+    if order and frame.unit == "RANGE" and call.function.op.endswith("_value"):
+        # Ties are broken inside the frame, which must hold all rows that tie with this one.
+        within = f" ORDER BY {', '.join(order + tie_breakers)}"
+    elif sees_order(call):
+        order += tie_breakers
     clauses = [f"PARTITION BY {', '.join(['person', *map(render, call.partition)])}"]
     if order:
         clauses.append(f"ORDER BY {', '.join(order)}")
         if call.function.op not in _UNFRAMED:
             clauses.append(_render_frame(frame if call.order or frame.unit == "ROWS" else Frame(end=None)))
-    return render_fold(call.function, f" OVER ({' '.join(clauses)})")
+    return render_fold(call.function, f" OVER ({' '.join(clauses)})", within)
 
 
 def _render_ordering(ordering: Ordering, *, widen: bool) -> str:

@@ -102,19 +102,21 @@ def _compared(real: Snapshot, asked: Asked) -> dict[tuple[str, str], list[Any]]:
                 if other in stored and stored[other][0].public:
                     values += real.read_public(stored[other][0].table, [stored[other][1]])[0].to_pylist()
                 elif other.op == "literal" and other.type is Type.TEXT:
-                    values += [other.value, *_numbered_texts(stored[own][1])]
+                    values.append(other.value)
     return found
 
 
 def _listed(real: Snapshot, name: str, facts: Column, compared: list[Any]) -> pa.Array | None:
+    usual = list(facts.values or [])
     if facts.values_from:
         table, column = real.catalog.column_at(facts.values_from)
-        compared = real.read_public(table, [column])[0].to_pylist()
-    if known := facts.values or [value for value in dict.fromkeys(compared) if value is not None]:
-        return pa.array(known, ARROW_TYPES[facts.type])
-    if facts.type is Type.TEXT:
-        return pa.array(_numbered_texts(name))
-    return pa.array([False, True]) if facts.type is Type.BOOL else None
+        usual = real.read_public(table, [column])[0].to_pylist()
+    elif not usual and facts.type in (Type.TEXT, Type.BOOL):
+        usual = _numbered_texts(name) if facts.type is Type.TEXT else [False, True]
+    compared = [value for value in dict.fromkeys(compared) if value is not None]
+    # What the request looks for makes up a good part of the rows.
+    listed = usual + compared * (1 + len(usual) // (3 * len(compared) or 1))
+    return pa.array(listed, ARROW_TYPES[facts.type]) if listed else None
 
 
 def _numbered_texts(name: str) -> list[str]:

@@ -77,6 +77,7 @@ _TOTAL = {
     "starts_with": "starts_with({0}, {1})",
     "ends_with": "ends_with({0}, {1})",
     "matches": "regexp_matches({0}, {text})",
+    "extracted": "TRY(regexp_extract({0}, {1}, CAST({2} AS INTEGER)))",
     "replace": f"left(replace(left({{0}}, {MAX_BUILT_TEXT}), {{1}}, {{2}}), {MAX_BUILT_TEXT})",
     "date_part": "CAST(date_part('{value}', {0}) AS BIGINT)",
     "date_diff": "TRY(date_diff('{value}', {0}, {1}))",

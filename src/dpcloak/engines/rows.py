@@ -120,6 +120,9 @@ class RowsSql:
         """Ties are broken by the rows' whole content, so rows that are still tied cannot be told apart."""
         calls = {column: call for column, call in window.calls if column in kept}
         needed = {*kept, *columns_in(expr for call in calls.values() for expr in call.expressions())}
+        if not is_private(window.source):
+            # Public rows are read while planning too, for other columns, and must be the same rows then.
+            needed |= set(columns_of(window.source))
         rows = self(window.source, needed)
         ties = [render(column) for column in columns_of(window.source) if column in needed] or ["person"]
         if sum(map(sees_order, calls.values())) > 1:

@@ -122,8 +122,10 @@ class State:
         return replace(self, allowances=self.allowances | {name: allowance})
 
     def allowance(self, name: str) -> Allowance:
-        if name not in self.allowances:
-            hint = choices_hint(name, self.allowances) if self.allowances else "The owner has granted none."
+        if not isinstance(name, str) or name not in self.allowances:
+            hint = (
+                choices_hint(str(name), self.allowances) if self.allowances else "The owner has granted none."
+            )
             raise Error(f"There is no allowance {name}. {hint}")
         return self.allowances[name]
 

@@ -1,6 +1,7 @@
 """What can be done to a workspace's ledger."""
 
 import json
+import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -123,7 +124,11 @@ def require_affordable(cost: Cost, state: State, allowance: str | None) -> None:
         held = state.open_allowance(allowance)
         left, where, remedy = held.total - held.spent, f" in the allowance {allowance}", "grant another"
     if not left.covers(cost):
+        # Rounded down, so that it fits.
+        most = (
+            f" (at most --epsilon {math.sqrt(2 * left.rho) * 0.995:.3g})" if cost.rho > left.rho > 0 else ""
+        )
         raise BudgetExceeded(
             f"Not enough budget: this request costs {cost}, and {left.shown(in_rho=bool(cost.rho))} is left{where}. "
-            f"Nothing was charged. Ask at a lower price, or have the owner {remedy}."
+            f"Nothing was charged. Ask at a lower price{most}, or have the owner {remedy}."
         )

@@ -18,6 +18,7 @@ from dpcloak.privacy.costs import (
     WEAK_EPSILON,
     Cost,
     Number,
+    best_guess,
     checked_delta,
     checked_epsilon,
     exact,
@@ -39,6 +40,7 @@ def report(state: State, household: int) -> dict[str, Any]:
         "delta": {name: float(cost.delta) for name, cost in costs.items()},
         "allowances": [_about_allowance(name, held) for name, held in state.allowances.items()],
         "tables": [],
+        "best_guess": {name: best_guess(costs[name]) for name in ("spent", "total")},
         "meaning": [*meaning, in_plain_words("Once the whole budget is spent", state.total, household)],
         "warnings": weaknesses(state.total),
     }

@@ -13,6 +13,7 @@ from dpcloak.engines.connection import Connection
 from dpcloak.engines.files.detection import Detection
 from dpcloak.engines.files.layout import detect_layout, detect_sheet
 from dpcloak.engines.files.reading import kind_of, open_raw, reading, source_files
+from dpcloak.errors import Error
 
 PREAMBLE = """\
 # Everything in this file is treated as PUBLIC. `init` read the column names, types and formats from the
@@ -55,6 +56,12 @@ def complete_table(
     sheet = str(table["sheet"]) if "sheet" in table else None
     layout = detect_layout(connection, path, given, sheet, person or next(iter(declared), None), scratch)
     raw = open_raw(connection, path, layout, sheet, scratch)
+    if person and not find_name(person, (column.header for column in raw.columns)):
+        # No "did you mean": a column with a like name may identify something other than the person.
+        raise Error(
+            f"{path.name} has no column {person}, only {', '.join(column.header for column in raw.columns[:30])}. If "
+            "it reaches its person through another table, use --references. If it is about nobody, use --public."
+        )
     with reading(path.name):
         detection = Detection(connection, raw, layout, declared, person)
 

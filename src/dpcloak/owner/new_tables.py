@@ -18,6 +18,8 @@ def who_is_protected(
         raise Error(
             "`person` is the name of one column. If it takes several to name a person, join them first."
         )
+    if not isinstance(references, Mapping):
+        raise Error('Give `references` as a dictionary, such as {"lines.order_id": "orders.id"}.')
     singles = set(
         names if one_row_per_person is True else known(one_row_per_person or (), names, "one_row_per_person")
     )

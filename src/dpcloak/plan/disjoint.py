@@ -71,7 +71,9 @@ def _is_plain(condition: Expr) -> bool:
     if condition.op in ("and", "or", "not"):
         return all(map(_is_plain, condition.args))
     compares = condition.op in (*_COMPARISONS, "in", "is_null")
-    return compares and all(arg.op in ("column", "literal") for arg in condition.args)
+    return (
+        compares and bool(condition.columns()) and all(a.op in ("column", "literal") for a in condition.args)
+    )
 
 
 def _value(condition: Expr, at: int | None, places: dict[Any, int]) -> bool | None:

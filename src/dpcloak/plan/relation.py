@@ -73,6 +73,8 @@ class Join:
     keeps_unmatched: bool = False
     lookup: bool = False
     """`other` is public, and was seen to hold at most one match for any row."""
+    multiplies: bool = False
+    """A person may have more rows after it than on either side."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +158,10 @@ def walk(relation: Relation) -> Iterator[Relation]:
 
 def is_private(relation: Relation) -> bool:
     return any(isinstance(part, Scan) and not part.public for part in walk(relation))
+
+
+def is_multiplied(relation: Relation) -> bool:
+    return any(isinstance(part, Join) and part.multiplies for part in walk(relation))
 
 
 def is_noisy(relation: Relation) -> bool:

@@ -1,6 +1,7 @@
 """Which values pick out at most one of a person's rows.
 
-Worked out from the relation itself wherever it is needed, so that it cannot outlive its cause.
+Worked out from the relation itself wherever it is needed, so that it cannot outlive its cause. Bounding
+relies on `is_stored_row_per_person` alone: a slip in the rest costs accuracy, not privacy.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,13 @@ from dpcloak.plan.relation import (
 
 _Key = frozenset[Expr]
 _MOST_KEYS = 16
+
+
+def is_stored_row_per_person(relation: Relation, catalog: Catalog) -> bool:
+    """Whether these are just rows of a table in which `load` lets nobody have two."""
+    while isinstance(relation, Filter | Derive):
+        relation = relation.source
+    return isinstance(relation, Scan) and catalog.tables[relation.table].one_row_per_person
 
 
 def has_one_row_per_person(relation: Relation, catalog: Catalog) -> bool:

@@ -117,6 +117,8 @@ def for_group(cost: Cost, people: int) -> tuple[float, float]:
     epsilon = float(cost.epsilon)
     if not cost.delta or people == 1:
         return float(cost.epsilon * people), float(cost.delta)
+    if not epsilon:
+        return 0.0, min(1.0, float(cost.delta * people))
     growth = (people - 1) * epsilon + math.log(math.expm1(-people * epsilon) / math.expm1(-epsilon))
     return float(cost.epsilon * people), math.exp(min(0.0, math.log(cost.delta) + growth + 1e-12))
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import sqlglot
+from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from dpcloak.catalog.model import Catalog, find_name
 from dpcloak.errors import Error, choices_hint
 from dpcloak.sql.binding.calls import BOUND_NAMES
+from dpcloak.sql.parse import Node
 
 _OPTIONS = ("epsilon", "delta", "max_groups_contributed", "privacy_unit_column")
 _EXAMPLE = "OPTIONS (epsilon = 1, delta = 1e-6, privacy_unit_column = id)"
@@ -86,10 +88,22 @@ def _require_person(written: str | None, catalog: Catalog) -> None:
 
 def _in_our_dialect(sql: str) -> str:
     try:
-        return ";".join(
-            sqlglot.transpile(sql, read="bigquery", write="duckdb", unsupported_level=ErrorLevel.IGNORE)
-        )
+        trees = (_as_bigquery_means(tree) for tree in sqlglot.parse(sql, read="bigquery") if tree)
+        return ";".join(tree.sql("duckdb", unsupported_level=ErrorLevel.IGNORE) for tree in trees)
     except (SqlglotError, RecursionError):
         raise Error(
             f"The query is not valid BigQuery SQL. Its clause looks like: WITH DIFFERENTIAL_PRIVACY {_EXAMPLE}"
         ) from None
+
+
+def _as_bigquery_means(tree: Node) -> Node:
+    """What sqlglot would carry over unchanged, though it means something else here."""
+    for table in tree.find_all(exp.Table):
+        table.set("db", None)
+        table.set("catalog", None)
+    for part in reversed(list(tree.find_all(exp.Extract))):
+        unit = part.this.sql("bigquery").upper()
+        if layout := {"WEEK": "%U", "WEEK(SUNDAY)": "%U", "WEEK(MONDAY)": "%W"}.get(unit):
+            week = exp.Anonymous(this="strftime", expressions=[part.expression, exp.Literal.string(layout)])
+            part.replace(exp.cast(week, "BIGINT"))
+    return tree

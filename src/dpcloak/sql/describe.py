@@ -20,6 +20,8 @@ def describing_queries(catalog: Catalog, wanted: str, *, may_select: bool) -> di
             f"There is no table {wanted} in dpcloak.toml. {choices_hint(str(wanted), catalog.tables)}"
         )
     table = catalog.tables[name]
+    if table.public:
+        raise Error(f"The table {name} is public, and needs no protection. Read its file directly.")
     many = table.person_column and not table.one_row_per_person
     people = f", COUNT(DISTINCT {identifier(table.person_column or '')}) AS people" if many else ""
     queries = {f"{name}.*": f"SELECT COUNT(*) AS rows{people} FROM {identifier(name)}"}

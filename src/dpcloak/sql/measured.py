@@ -27,6 +27,9 @@ class Ranked:
     between: Noisy
     inset: float
     """How many rows an extreme quantile keeps from the end. A group needs about as many for any quantile."""
+    cap: int
+    people_above: float
+    """About how many people a chosen cap is meant to leave above it."""
 
 
 @dataclass

@@ -10,6 +10,7 @@ from dpcloak.curator.session import Session
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.plan.price import Offer
 from dpcloak.privacy.costs import Number, exact
+from dpcloak.sql.estimating.cautions import CLIPPED
 from dpcloak.sql.estimating.finish import finish
 from dpcloak.sql.measuring.query import measure
 from dpcloak.sql.planning.explain import explain_plan
@@ -47,7 +48,7 @@ def run(
     replay_key = curator.replay_key(_shape(request), [str(offer.amount), str(offer.stated_delta), error])
     if not fresh and not mock and (stored := curator.replay(replay_key)):
         return stored
-    option = _priced(curator, request, offer, error)
+    option, reused = _priced(curator, request, offer, error)
 
     def method(session: Session) -> list[Answer]:
         answers, plans = [], iter(option.lanes)
@@ -57,6 +58,7 @@ def run(
             own = [next(plans) for _ in written.statement.queries]
             measured = [(plan, measure(plan, option.lanes[plan], session)) for plan in own]
             answers.append(finish(written.statement, measured, request.tables, session.receipt()))
+            answers[-1].warnings += reused
         return answers
 
     if mock:
@@ -69,7 +71,7 @@ def run(
 
 def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     offer, error = _offer(curator, _with_options(price, request))
-    option, account = _priced(curator, request, offer, error), curator.account
+    (option, reused), account = _priced(curator, request, offer, error), curator.account
     cost, plans = option.terms.cost, iter(option.lanes)
     return {
         "epsilon": None if cost.rho else float(cost.epsilon),
@@ -78,7 +80,11 @@ def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
         "allowance": account.allowance,
         "affordable": curator.can_pay(cost),
         "queries": [
-            {"number": number, **explain_plan(next(plans), option), "notes": list(written.statement.notes)}
+            {
+                "number": number,
+                **explain_plan(next(plans), option),
+                "notes": [*written.statement.notes, *reused],
+            }
             for number, written in enumerate(request.written, start=1)
             for _ in written.statement.queries
         ],
@@ -120,13 +126,25 @@ def _offer(curator: Curator, price: Price) -> tuple[Offer, float | None]:
     return Offer.checked(curator.account, 1, price.delta, None), float(error)
 
 
-def _priced(curator: Curator, request: Request, offer: Offer, error: float | None) -> Priced:
-    plans, concentrated = request.all_plans, None
+def _priced(
+    curator: Curator, request: Request, offer: Offer, error: float | None
+) -> tuple[Priced, list[str]]:
+    """With what the analyst must know about caps that were taken over."""
+    plans, concentrated, reused = request.all_plans, None, []
     if error is None:
-        return priced(lanes_for(plans, request.catalog), offer)
+        return priced(lanes_for(plans, request.catalog), offer), []
     unknown = any(measure.cap is None for plan in plans for measure in plan.all_measures)
     if unknown and (earlier := curator.latest_of_shape(_shape(request))):
+        if any(warning.startswith(CLIPPED) for answer in earlier for warning in answer.warnings):
+            raise Error(
+                f"The caps of answer {earlier[0].receipt.id} cut off too much for a margin to mean anything. "
+                "Ask at a larger --epsilon first, or give --max-rows."
+            )
+        reused.append(
+            f"The caps on each person are those of answer {earlier[0].receipt.id}. The margin covers the noise, and "
+            "not what they cut off, which may be far more."
+        )
         # A cap is on the norm that its noise needed.
         plans = with_caps(plans, [step for answer in earlier for step in answer.receipt.steps])
         concentrated = earlier[0].receipt.rho is not None
-    return least_price(plans, request.catalog, error, offer, concentrated)
+    return least_price(plans, request.catalog, error, offer, concentrated), reused

@@ -17,6 +17,7 @@ from dpcloak.sql.parse import Node, Refusal, allow_only
 BOUND_NAMES = ("contribution_bounds_per_group", "contribution_bounds_per_row")
 _SYNONYMS = {
     "mean": "avg",
+    "approx_count_distinct": "count",
     "countif": "count_if",
     "variance": "var_samp",
     "stddev": "stddev_samp",
@@ -61,6 +62,8 @@ class Call:
     fraction: Fraction
     bounds: tuple[float, float] | None
     """BigQuery's named bounds."""
+    descending: bool
+    """`fraction` was given from the top."""
 
     def value(self, index: int = 0) -> Expr:
         """An argument, NULL in the rows that the FILTER leaves out."""
@@ -122,12 +125,13 @@ def read_call(node: Node, bind: Binder) -> Call:
         else:
             wanted = bind.condition(condition)
     arguments, descending = list(call.expressions), False
+    if call.name == "approx_count_distinct":
+        arguments = [exp.Distinct(expressions=[argument.copy() for argument in arguments])]
     if isinstance(node, exp.WithinGroup):
         value, descending = _only_ordering(node.expression)
         arguments.insert(0, value)
     if name in ("first", "last") and arguments and isinstance(arguments[0], exp.Order):
-        by, reverse = _only_ordering(arguments[0])
-        name, arguments = "arg_max" if reverse == (name == "first") else "arg_min", [arguments[0].this, by]
+        name, arguments = _picking(name, arguments[0])
     distinct = len(arguments) == 1 and isinstance(arguments[0], exp.Distinct)
     if distinct:
         if name not in ("count", "min", "max"):
@@ -136,7 +140,9 @@ def read_call(node: Node, bind: Binder) -> Call:
     if name == "count" and not distinct and (not arguments or isinstance(arguments[0], exp.Star)):
         arguments = [exp.true(), *arguments[1:]]
     two = name in _TWO_VALUES | _QUANTILES
-    if len(arguments) != 1 + two or any(argument.is_star for argument in arguments):
+    if (len(arguments) != 1 + two and not name.endswith("_by")) or any(
+        argument.is_star for argument in arguments
+    ):
         example = "amount, 0.9" if name in _QUANTILES else "x, y" if two else "amount"
         raise Refusal(
             call, f"{written} takes {'two values' if two else 'one value'}, as in {written}({example})."
@@ -144,7 +150,22 @@ def read_call(node: Node, bind: Binder) -> Call:
     fraction = _fraction(arguments.pop(), bind) if name in _QUANTILES else Fraction(1, 2)
     args = tuple(map(bind.condition if name in ("count_if", "bool_and", "bool_or") else bind, arguments))
     name = "quantile_cont" if name == "median" else name
-    return Call(call, name, args, wanted, distinct, 1 - fraction if descending else fraction, bounds)
+    return Call(
+        call, name, args, wanted, distinct, 1 - fraction if descending else fraction, bounds, descending
+    )
+
+
+def _picking(name: str, order: exp.Order) -> tuple[str, list[Node]]:
+    """FIRST or LAST with ORDER BY, as the value with the least or greatest keys."""
+    descending = {bool(item.args.get("desc")) for item in order.expressions}
+    if len(descending) > 1:
+        raise Refusal(order, "Order all values here the same way, or use QUALIFY ROW_NUMBER() OVER (…) = 1.")
+    arguments = [order.this]
+    for item in order.expressions:
+        missing = exp.Is(this=exp.paren(item.this), expression=exp.null())
+        nulls_greatest = bool(item.args.get("nulls_first")) in descending
+        arguments += [missing if nulls_greatest else exp.not_(missing), item.this]
+    return "greatest_by" if (name == "first") in descending else "least_by", arguments
 
 
 def _only_ordering(order: Node) -> tuple[Node, bool]:

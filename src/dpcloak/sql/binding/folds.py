@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dpcloak.catalog.model import NUMBERS, Type
 from dpcloak.plan.expression import TRUE, Expr, literal, test
-from dpcloak.plan.relation import Relation, is_private
+from dpcloak.plan.relation import Relation, is_multiplied, is_private
 from dpcloak.sql.binding.calls import Call, only_where
 from dpcloak.sql.binding.coercion import Mismatch, floating, numeric
 from dpcloak.sql.binding.functions import arithmetic
@@ -21,6 +21,8 @@ _PICKING = {
     "quantile_disc",
     "arg_min",
     "arg_max",
+    "least_by",
+    "greatest_by",
     "first_value",
     "last_value",
     "nth_value",
@@ -41,6 +43,9 @@ def within_person(call: Call, facts: Facts, rows: Relation, fold: Fold) -> Expr:
     if call.bounds:
         raise Mismatch("Contribution bounds belong in the aggregate across people. Leave them out here.")
     value = call.value()
+    if value.type is Type.TEXT and call.name.startswith(("mode", "quantile")) and is_multiplied(rows):
+        # The engine would hold all of one person's texts in memory, and the join could make those gigabytes.
+        raise Mismatch("This cannot rank text after a join that multiplies rows. Aggregate before the join.")
     match call.name:
         case "count":
             return fold(Expr("count_distinct" if call.distinct else "count", Type.INT, (value,)))
@@ -56,16 +61,20 @@ def within_person(call: Call, facts: Facts, rows: Relation, fold: Fold) -> Expr:
         case "quantile_cont" if value.type in NUMBERS:
             return fold(Expr(call.name, Type.FLOAT, (floating(number()),), float(call.fraction)))
         case "quantile_cont" | "quantile_disc":
-            return fold(Expr("quantile_disc", value.type, (value,), float(call.fraction)))
+            # The engine counts a negative fraction from the top.
+            from_top = call.descending and call.fraction < 1
+            return fold(Expr("quantile_disc", value.type, (value,), float(call.fraction - from_top)))
         case "var_pop" | "var_samp" | "stddev_pop" | "stddev_samp":
             variance = fold(Expr(call.name.replace("stddev", "var"), Type.FLOAT, (floating(number()),)))
             return Expr("sqrt", Type.FLOAT, (variance,)) if call.name.startswith("stddev") else variance
         case "covar_pop" | "covar_samp" | "corr":
             both = test("not", test("or", test("is_null", number(0)), test("is_null", number(1))))
             x, y = (only_where(both, floating(number(index))) for index in (0, 1))
-            result = arithmetic(
-                "subtract", mean(arithmetic("multiply", x, y)), arithmetic("multiply", mean(x), mean(y))
+            # The mean product would lose all its digits to values such as seconds since 1970.
+            wide, narrow = (
+                fold(Expr("var_pop", Type.FLOAT, (arithmetic(op, x, y),))) for op in ("add", "subtract")
             )
+            result = arithmetic("divide", arithmetic("subtract", wide, narrow), literal(4, Type.INT))
             if call.name == "covar_samp":
                 spare = arithmetic("subtract", count(x), literal(1, Type.INT))
                 return arithmetic("divide", arithmetic("multiply", result, count(x)), spare)
@@ -75,6 +84,8 @@ def within_person(call: Call, facts: Facts, rows: Relation, fold: Fold) -> Expr:
             return result
         case "arg_min" | "arg_max":
             return fold(Expr(call.name, value.type, (value, call.args[1])))
+        case "least_by" | "greatest_by":
+            return fold(Expr(call.name, value.type, (call.args[0], call.wanted, *call.args[1:])))
     # Rows have no order of their own, so FIRST and LAST may give any value.
     return fold(Expr({"first": "min", "last": "max"}.get(call.name, call.name), value.type, (value,)))
 

@@ -5,6 +5,7 @@ A function belongs here only if it is deterministic and its time and memory for 
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 from dpcloak.catalog.model import MOMENTS, Type
@@ -25,6 +26,9 @@ MAX_PATTERN = 200
 MAX_REPEATS = 100
 MAX_REPLACEMENT = 50
 
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+
+_EPOCH = literal(datetime(1970, 1, 1), Type.TIMESTAMP)
 _UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _PARTS = (*_UNITS, "decade", "dow", "isodow", "doy", "isoyear")
 _PART_ALIASES = {
@@ -168,6 +172,27 @@ def _date_diff(unit: Expr, start: Expr, end: Expr) -> Expr:
     )
 
 
+def _date_sub(unit: Expr, start: Expr, end: Expr) -> Expr:
+    """Whole units that have passed, where DATE_DIFF counts the boundaries crossed."""
+    seconds = _date_diff(literal("second", Type.TEXT), start, end)
+    return arithmetic("quotient", seconds, literal(SECONDS[_unit_argument(unit, (*SECONDS,))], Type.INT))
+
+
+def _to_timestamp(seconds: Expr) -> Expr:
+    whole, day = cast(_whole("floor", seconds), Type.INT), literal(SECONDS["day"], Type.INT)
+    midnight = shift(_EPOCH, arithmetic("quotient", whole, day), "day")
+    return shift(midnight, arithmetic("modulo", whole, day), "second")
+
+
+def _extracted(text: Expr, pattern: Expr, group: Expr | None = None) -> Expr:
+    _matches(text, pattern)
+    number = constant(group, Type.INT, "The group") if group else 0
+    if not 0 <= number <= 9:
+        raise Mismatch("The group is a number from 0 to 9.")
+    args = converted(text, Type.TEXT), literal(_pattern(pattern), Type.TEXT), literal(number, Type.INT)
+    return Expr("extracted", Type.TEXT, args)
+
+
 def _strftime(value: Expr, layout: Expr) -> Expr:
     if layout.type in MOMENTS:
         value, layout = layout, value
@@ -209,12 +234,16 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{name: _typed("position", _I, _T, _T) for name in ("strpos", "instr")},
     **{name: _typed(name, Type.BOOL, _T, _T) for name in ("contains", "starts_with", "ends_with")},
     "regexp_matches": _matches,
+    "regexp_extract": _extracted,
     "replace": _replace,
     "concat": _concat_skipping_null,
     **{name: partial(date_part, name) for name in (*_PARTS, *_PART_ALIASES) if name not in ("dow", "doy")},
     "date_part": lambda part, value: date_part(_unit_argument(part, _PARTS), value),
     "date_trunc": _date_trunc,
     "date_diff": _date_diff,
+    "date_sub": _date_sub,
+    "to_timestamp": _to_timestamp,
+    "epoch": lambda value: _date_diff(literal("second", _T), _EPOCH, value),
     "datediff": _date_diff,
     "date": lambda value: cast(value, Type.DATE),
     "make_date": _typed("make_date", Type.DATE, _I, _I, _I),

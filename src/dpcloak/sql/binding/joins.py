@@ -1,5 +1,6 @@
 """Which relations may be joined, and the limits that keep a join from multiplying rows without bound."""
 
+import itertools
 from collections.abc import Sequence
 
 from dpcloak.catalog.model import Type
@@ -12,8 +13,10 @@ from dpcloak.plan.relation import (
     Relation,
     columns_of,
     filtered,
+    is_multiplied,
     is_noisy,
     is_private,
+    walk,
 )
 from dpcloak.plan.uniqueness import equalities, matches_once
 from dpcloak.sql.binding.context import Context
@@ -23,6 +26,8 @@ ROWS_PER_SIDE = 1000
 ROWS_PER_PERSON = ROWS_PER_SIDE**2
 MAX_PUBLIC_MATCHES = 100_000
 MAX_PUBLIC_ROWS = 10_000_000
+MAX_STEPS = 1000
+"""NOT IN reads its subquery three times, so nesting it multiplies the steps."""
 
 _NOISY_INTO_PRIVATE = (
     "This compares people's rows with a figure about everybody, so one person could change what happens to the "
@@ -46,15 +51,16 @@ def joined(
         own = set(columns_of(source))
         source = filtered(source, *(c for c in conditions if c.columns() <= own))
         conditions = [c for c in conditions if not c.columns() <= own]
-    lookup = False
+    lookup = multiplies = False
     if is_private(other):
-        if not any(matches_once(side, conditions, context.catalog) for side in (source, other)):
+        if multiplies := not any(matches_once(side, conditions, context.catalog) for side in (source, other)):
             source, other = (_limited(context, side, ROWS_PER_SIDE) for side in (source, other))
     elif not is_noisy(other):
         matches = most_matches(context, other, conditions)
         source, lookup = _before_fan_out(context, node, source, matches), matches <= 1
+        multiplies = is_private(source) and not lookup
         context.facts.public.update(dict.fromkeys(columns_of(other), other))
-    return Join(source, other, tuple(conditions), left, lookup)
+    return Join(source, other, tuple(conditions), left, lookup, multiplies)
 
 
 def with_exists(
@@ -67,6 +73,7 @@ def with_exists(
         if is_private(other):
             if not any(matches_once(side, conditions, context.catalog) for side in (source, other)):
                 other = _limited(context, other, ROWS_PER_SIDE)
+                source = _limited(context, source, ROWS_PER_SIDE) if is_multiplied(source) else source
         elif not is_noisy(other):
             source = _before_fan_out(context, node, source, most_matches(context, other, conditions))
     found = context.column(Type.BOOL)
@@ -93,6 +100,8 @@ def _checked(
     context: Context, node: Node, source: Relation, other: Relation, conditions: Sequence[Expr]
 ) -> tuple[Relation, list[Expr]]:
     """`other` under the conditions that are its alone, and the remaining ones."""
+    if next(itertools.islice(walk(other), MAX_STEPS, None), None):
+        raise Refusal(node, "Subqueries are nested too deeply here. Use NOT EXISTS in place of NOT IN.")
     theirs = set(columns_of(other))
     if not columns_in(conditions) <= theirs | set(columns_of(source)):
         raise Refusal(
@@ -138,6 +147,7 @@ def _limited(context: Context, side: Relation, rows: int) -> Relation:
     if matches_once(side, [], context.catalog):
         return side
     context.notes.append(
-        f"A join that can multiply rows uses at most {rows:,} rows of each person from a side."
+        f"A join that can multiply rows uses at most {rows:,} rows of each person from a side, so results are too "
+        "low if people have more. Filter or aggregate before the join, or use a window function such as LAG."
     )
     return Limited(side, rows)

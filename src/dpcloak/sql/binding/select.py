@@ -16,7 +16,7 @@ from dpcloak.sql.binding.grouping import Grouping, levels_of
 from dpcloak.sql.binding.items import Item, items_of, numbered
 from dpcloak.sql.binding.scope import Named, Scope
 from dpcloak.sql.binding.sources import bind_from
-from dpcloak.sql.binding.subqueries import bind_subquery, uses_subquery
+from dpcloak.sql.binding.subqueries import bind_subquery, only_filters, uses_subquery
 from dpcloak.sql.binding.windows import Windows, orderings
 from dpcloak.sql.parse import Node, Refusal, allow_only, text_of
 
@@ -49,7 +49,7 @@ class _Select:
         self.items = list(items_of(select, self.scope))
         self.aliases = {name_key(item.name): item.node for item in self.items if item.aliased}
         self.windows = Windows(context, select)
-        self.subqueries: dict[str, Expr] = {}
+        self.subqueries: dict[tuple[str, bool], Expr] = {}
         self.correlated: list[Expr] = []
         self.grouping: Grouping | None = None
         self.aggregates: dict[int, Expr] = {}
@@ -191,7 +191,8 @@ class _Select:
             self.aliases = aliases
 
     def _subquery(self, node: Node, sees: _Sees) -> Expr:
-        known = self.subqueries.get(text_of(node))
+        written = text_of(node), only_filters(node)
+        known = self.subqueries.get(written)
         if known and (
             not self.grouping or known.columns() <= self._visible() | columns_in(self.grouping.keys)
         ):
@@ -204,7 +205,7 @@ class _Select:
 
         tested = self._grouped(self._binder(sees)(node.this), node.this) if isinstance(node, exp.In) else None
         self.relation, value = bind_subquery(self.context, node, self.relation, outer, tested)
-        self.subqueries[text_of(node)] = value = test("not", value) if node.args.get("negate") else value
+        self.subqueries[written] = value = test("not", value) if node.args.get("negate") else value
         return value
 
     def _visible(self) -> set[Expr]:

@@ -29,8 +29,11 @@ def bind_from(select: Node, context: Context) -> Rows:
         only = context.column(Type.INT)
         return Rows(Given(pa.table({only.value: [0]}), (only,)), ())
     rows = _source(clause.this, context)
-    for join in select.args.get("joins") or []:
-        rows = _join(rows, join, context, select.args.get("where"))
+    joins = select.args.get("joins") or []
+    # WHERE sees the NULLs that a RIGHT JOIN adds, so it cannot be applied before one.
+    where = None if any(join.side == "RIGHT" for join in joins) else select.args.get("where")
+    for join in joins:
+        rows = _join(rows, join, context, where)
     return rows
 
 
@@ -154,6 +157,10 @@ def _binder(scope: Scope) -> Binder:
 def _join(left: Rows, join: exp.Join, context: Context, where: Node | None) -> Rows:
     if join.method == "NATURAL":
         raise Refusal(join, "NATURAL JOIN is not supported. Name the columns with USING (…).")
+    if join.method:
+        raise Refusal(
+            join, f"{join.method} JOIN is not supported. Use a JOIN with QUALIFY ROW_NUMBER() … = 1."
+        )
     if join.side == "FULL":
         raise Refusal(
             join, "FULL JOIN is not supported. Use UNION ALL, or LEFT JOIN from a table with everybody."

@@ -106,9 +106,12 @@ def _set_operation(node: exp.SetOperation, context: Context) -> Rows:
         raise Refusal(node, f"{node.key.upper()} ALL is not supported. Leave out ALL.")
     if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
         raise Refusal(node.expression, "Add brackets to say whether INTERSECT comes first.")
+    facts = context.facts
     same = [
-        functions.compare("=" if context.facts.same_owner(test("=", *pair)) else "same", *pair)
-        for pair in pairs
+        functions.compare(
+            "=" if facts.same_owner(test("=", *p)) and any(map(facts.identifies, p)) else "same", *p
+        )
+        for p in pairs
     ]
     relation, found = with_exists(context, node.expression, left.relation, right.relation, same)
     relation = filtered(relation, found if isinstance(node, exp.Intersect) else test("not", found))

@@ -36,7 +36,8 @@ def first_rows(
     if partition is None:
         raise Refusal(
             node,
-            "Here one person's rows could push out another's. Aggregate first and then LIMIT or, for each person's "
+            "Here one person's rows could push out another's, and single people can never be listed. LIMIT groups "
+            "of many people or, for each person's "
             "first rows, use QUALIFY ROW_NUMBER() OVER (PARTITION BY the person ORDER BY …) <= 3.",
         )
     number = context.column(Type.INT)

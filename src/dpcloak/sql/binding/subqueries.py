@@ -21,6 +21,14 @@ def uses_subquery(node: Node) -> bool:
     )
 
 
+def only_filters(node: Node) -> bool:
+    """Whether a condition stands where NULL drops a row just as false does."""
+    around = node.parent
+    while isinstance(around, exp.And | exp.Or | exp.Paren):
+        around = around.parent
+    return isinstance(around, exp.Where) and not node.args.get("negate")
+
+
 def bind_subquery(
     context: Context, node: Node, rows: Relation, outer: Outer, tested: Expr | None
 ) -> tuple[Relation, Expr]:
@@ -48,11 +56,8 @@ def _among(context: Context, node: Node, rows: Relation, inner: Rows, tested: Ex
     rows, found = with_exists(
         context, node, rows, other, [*inner.correlated, functions.compare("=", tested, value)]
     )
-    around = node.parent
-    while isinstance(around, exp.And | exp.Or | exp.Paren):
-        around = around.parent
-    if isinstance(around, exp.Where) and not node.args.get("negate"):
-        return rows, found  # NULL drops a row just as false does
+    if only_filters(node):
+        return rows, found
     unknown = _FALSE if context.facts.identifies(tested) else test("is_null", tested)
     # Whether somebody else has a row, or a NULL, must not matter.
     if not is_private(other) or links_people(context, other, inner.correlated):

@@ -15,13 +15,13 @@ from dpcloak.sql.binding.coercion import NULL, Mismatch, constant, converted, un
 from dpcloak.sql.binding.context import Context
 from dpcloak.sql.binding.expressions import Binder
 from dpcloak.sql.binding.folds import learn, within_person
+from dpcloak.sql.binding.functions import SECONDS
 from dpcloak.sql.parse import Node, Refusal, allow_only
 
 MAX_WINDOWS = 20
 _MAX_OFFSET = 10**9
 _RANKS = {"row_number": Type.INT, "rank": Type.INT, "dense_rank": Type.INT}
 _RANKS |= {"percent_rank": Type.FLOAT, "cume_dist": Type.FLOAT}
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 
 def orderings(order: Node | None, values: Callable[[Node], Sequence[Expr]]) -> tuple[Ordering, ...]:
@@ -158,7 +158,7 @@ def _distance(node: Node, order: tuple[Ordering, ...], bind: Binder) -> float:
     kind = order[0].value.type if len(order) == 1 else None
     if kind in NUMBERS and not isinstance(node, exp.Interval):
         size = constant(converted(bind(node), kind), kind, "The distance")
-    elif kind in MOMENTS and (unit := _SECONDS.get(node.text("unit").lower().removesuffix("s"))):
+    elif kind in MOMENTS and (unit := SECONDS.get(node.text("unit").lower().removesuffix("s"))):
         size = constant(converted(bind(node.this), Type.INT), Type.INT, "The interval") * unit
     else:
         raise Mismatch(

@@ -1,5 +1,6 @@
 """An answer's warnings, from public facts and noisy figures only."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,13 +9,15 @@ from numpy.typing import NDArray
 from dpcloak.answer import Receipt
 from dpcloak.catalog.model import NUMBERS, Type
 from dpcloak.plan.cells import MAX_GROUPS
+from dpcloak.plan.relation import Group, NoisyTable, walk
 from dpcloak.privacy.costs import WEAK_EPSILON
 from dpcloak.sql.estimating.estimate import estimate, rows_ranked
 from dpcloak.sql.estimating.sheet import Sheet, as_floats
 from dpcloak.sql.measured import Measured, Results
 from dpcloak.sql.planning.planner import Plan
-from dpcloak.sql.query import Aggregate, DistinctCount, Mode, Quantile, Summary, adds_up
+from dpcloak.sql.query import Aggregate, DistinctCount, Mode, Quantile, Statement, Summary, adds_up
 
+CLIPPED = "At this ε the cap on each person may have changed"
 _NOISY_FRACTION = 0.5
 _CLIPPED_FRACTION = 0.05
 Shown = NDArray[np.bool_]
@@ -36,6 +39,20 @@ def about_answer(outputs: Sheet, extremes: set[str], receipt: Receipt) -> Iterat
             )
 
 
+def about_outer_aggregates(statement: Statement) -> Iterator[str]:
+    folded = (
+        part
+        for group in walk(statement.result)
+        if isinstance(group, Group) and group.folds
+        for part in walk(group)
+    )
+    if any(isinstance(part, NoisyTable) and not part.single for part in folded):
+        yield (
+            "An outer aggregate runs over the groups that are shown: they include public keys that nobody has, and "
+            "lack keys too rare to select. Its interval does not cover that. To count values, use COUNT(DISTINCT …)."
+        )
+
+
 def about_query(plan: Plan, results: Results, shown: Shown) -> Iterator[str]:
     query = plan.query
     if results.selected is not None:
@@ -55,12 +72,18 @@ def about_query(plan: Plan, results: Results, shown: Shown) -> Iterator[str]:
                 f"There are too few people at this ε to find the size of {label}, so it may be far off. "
                 "Declare the column's min and max in dpcloak.toml, or spend a larger ε."
             )
-        clipped = [label for label, share in measured.clipped_share.items() if share > _CLIPPED_FRACTION]
-        if clipped and shown.any():
+        steps = [step for step, share in measured.clipped_share.items() if share > _CLIPPED_FRACTION]
+        if steps and shown.any():
+            labels = [label for label in map(query.labels.get, query.summaries.values()) if label]
+            clipped = [
+                label
+                for label in labels
+                if any(re.search(rf"(^| ){re.escape(label)}( |$)", s) for s in steps)
+            ]
             yield (
-                f"At this ε the cap on each person may have changed {', '.join(clipped)} by more than "
-                f"{_CLIPPED_FRACTION:.0%}. Counts, sums and spreads tend to come out too low; the intervals do not "
-                "show that. Ask about fewer groups, or spend a larger ε."
+                f"{CLIPPED} {', '.join(clipped or steps)} by more than {_CLIPPED_FRACTION:.0%}. Counts, sums and "
+                "spreads tend to come out too low; the intervals do not show that. Ask about fewer groups, spend "
+                "a larger ε, or set a higher cap with --max-rows."
             )
 
 
@@ -76,6 +99,12 @@ def _about_summary(summary: Summary, label: str, measured: Measured, shown: Show
                     f"{label} is an extreme quantile, with about {inset:,.0f} rows {'above' if fraction else 'below'} "
                     "it: the true extreme is one person's value. The interval is for the true one."
                 )
+            found = measured.ranked[ranked]
+            if found.people_above * found.cap > _CLIPPED_FRACTION * found.between.values.sum() > 0:
+                yield (
+                    f"{label} weighs nobody more than {found.cap:,} of their rows, so it leans toward people with "
+                    "few. The interval does not show that. A larger ε or --max-rows raises the cap."
+                )
             if (few := rows_ranked(measured.ranked[ranked]).values[rows] < inset).any():
                 yield f"{label} rests on too few people{_where(few)}, and may be far from any of them."
         case DistinctCount():
@@ -83,12 +112,12 @@ def _about_summary(summary: Summary, label: str, measured: Measured, shown: Show
         case Aggregate("avg", _, total) if (
             total in measured.unclipped_distance and total not in measured.lost
         ):
-            centre, limit, found = (
+            centre, limit, mean = (
                 measured.centres[total][0],
                 measured.unclipped_distance[total],
                 estimate(summary, measured),
             )
-            if (dragged := np.maximum(found.low - centre, centre - found.high)[rows] > limit / 2).any():
+            if (dragged := np.maximum(mean.low - centre, centre - mean.high)[rows] > limit / 2).any():
                 yield (
                     f"{label} is so far from the typical {centre:.3g}{_where(dragged)} that the cap on each person "
                     "may have pulled it closer. Ask about such a group alone, with WHERE."

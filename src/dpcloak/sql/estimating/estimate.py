@@ -134,6 +134,8 @@ def _quantile(ranked: Ranked, fraction: Fraction) -> Estimate:
     rising = np.logical_and.accumulate(excess < -margin, axis=1) & (fraction > 0)
     falling = np.logical_and.accumulate((excess > margin)[:, ::-1], axis=1)[:, ::-1] & (fraction < 1)
     values, (least, most) = grid.value_at(chosen), _ends(grid)
+    # A true extreme may lie outside the declared range.
+    least, most = least if fraction > 0 else -np.inf, most if fraction < 1 else np.inf
     low = np.where(rising, grid.value_at(cuts), least).max(axis=1)
     high = np.where(falling, grid.value_at(cuts - 1), most).min(axis=1)
     return Estimate(values, np.minimum(low, values), np.maximum(high, values))

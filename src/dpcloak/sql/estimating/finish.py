@@ -41,7 +41,7 @@ def finish(
             low, high = np.floor(low + 1e-6), np.ceil(high - 1e-6)
         ends[output.value] = as_array(low, output.type), as_array(high, output.type)
     table = pa.table({output.value: values for output, values in outputs.values.items()})
-    receipt.notes.extend(statement.notes)
+    warnings += [*statement.notes, *cautions.about_outer_aggregates(statement)]
     # The interval of a MIN or MAX reaches the end of the range however little noise there is.
     extremes = {
         query.labels[result]

@@ -1,6 +1,7 @@
 """One query's noisy table: a row for each group that is shown, at each level."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,15 @@ def shown_groups(query: Query, results: Results) -> NDArray[np.bool_]:
     optional, finest = results.groups.optional, results.levels[tuple(query.keys)]
     if not query.summaries and PEOPLE.tally in finest.counts:
         optional = np.ones_like(optional)
-    return ~optional | clearly_occupied(finest, int(optional.sum())) if optional.any() else ~optional
+    if not optional.any():
+        return ~optional
+    shown = ~optional | clearly_occupied(finest, int(optional.sum()))
+    # Many groups that are each too small to stand out may hold many rows together.
+    sums = replace(finest, ranked={}, distinct={})
+    if query.summaries and (sums.counts or sums.sums):
+        hidden = sums.added_up(np.zeros(len(shown), dtype=np.intp), (~shown).astype(np.float64), 1)
+        shown |= clearly_occupied(hidden, 1)
+    return shown
 
 
 def noisy_table(query: Query, results: Results, shown: NDArray[np.bool_]) -> Sheet:

@@ -31,7 +31,7 @@ _DISTINCT_CAPS = sorted({round(2 ** (step / 2)) for step in range(25)})
 def measure_quantiles(cells: PrivateCells, measure: RankMeasure, result: Measured) -> None:
     total, purse, allotment = measure.ranked, Purse(measure.share), cells.allotment
     values = cells.values(total.value)
-    cap = _cap(cells, values, measure, purse)
+    cap, above = _cap(cells, values, measure, purse)
     grid = _grid(measure, float(allotment.choice_epsilon(measure.share)))
     scale = total.high - total.low
     if total.value.op == "date_diff":
@@ -54,7 +54,7 @@ def measure_quantiles(cells: PrivateCells, measure: RankMeasure, result: Measure
     cuts = {fraction: _cuts(grid, found, least_width) for fraction, found in in_order.items()}
     all_cuts = np.sort(np.concatenate(list(cuts.values()), axis=1))
     between = values.count_between(grid, cap, all_cuts, for_intervals, f"intervals of {measure.label}")
-    result.ranked[total] = Ranked(grid, in_order, cuts, all_cuts, between, inset)
+    result.ranked[total] = Ranked(grid, in_order, cuts, all_cuts, between, inset, cap, above)
 
 
 def measure_mode(cells: PrivateCells, measure: ModeMeasure, plan: Plan, result: Measured) -> None:
@@ -75,7 +75,7 @@ def measure_mode(cells: PrivateCells, measure: ModeMeasure, plan: Plan, result: 
         result.modes[measure.value] = pa.nulls(cells.spec.groups, candidates.type), 0.0
         return
     values = cells.values(measure.value)
-    cap = _cap(cells, values, measure, purse)
+    cap, _ = _cap(cells, values, measure, purse)
     chosen = values.choose_modes(candidates, cap, purse.left, measure.label)
     behind = cap * math.log(20 * len(candidates)) / float(cells.allotment.choice_epsilon(purse.left))
     result.modes[measure.value] = candidates.take(chosen), behind
@@ -92,16 +92,15 @@ def measure_distinct(cells: PrivateCells, measure: DistinctMeasure, result: Meas
     )
 
 
-def _cap(cells: PrivateCells, values: PrivateValues, measure: Measure, purse: Purse) -> int:
+def _cap(cells: PrivateCells, values: PrivateValues, measure: Measure, purse: Purse) -> tuple[int, float]:
     if measure.cap:
-        return min(int(measure.cap), _MOST_ROWS)
+        return min(int(measure.cap), _MOST_ROWS), 0
     groups = cells.spec.named_groups
     share = purse.take(FOR_RANKS.part(groups, cells.allotment))
     choices = len(measure.fractions) if isinstance(measure, RankMeasure) else 1
     aim = FOR_RANKS.aim(groups, cells.allotment, share, purse.left / choices)
-    return values.choose_cap(
-        share, f"cap for {measure.label}", CapSearch(1, _MOST_ROWS, aim.above, aim.steepness, True)
-    )
+    search = CapSearch(1, _MOST_ROWS, aim.above, aim.steepness, True)
+    return values.choose_cap(share, f"cap for {measure.label}", search), aim.likely_above
 
 
 def _grid(measure: RankMeasure, epsilon: float) -> Grid:

@@ -15,6 +15,7 @@ from dpcloak.sql.planning.caps import FOR_COUNTS, FOR_MEANS, FOR_SUMS, Caution
 from dpcloak.sql.planning.measures import ALL_ROWS, CountMeasure, SumMeasure, reach
 
 _FAR_ABOVE = 2.0**34
+_MANY_GROUPS, _MANY_ABOVE, _COUNTING_PART = 8, 100, 0.02
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,11 @@ def _choose_cap(
     groups, allotment = cells.spec.named_groups, cells.allotment
     share = purse.take(caution.part(groups, allotment))
     aim = caution.aim(groups, allotment, share, purse.left)
+    if groups >= _MANY_GROUPS and aim.above >= _MANY_ABOVE:
+        counting = purse.take(_COUNTING_PART)
+        people = cells.count_people(norm, counting, f"people under the cap for {label}")
+        at_most = max(people, 0) + 2 * allotment.deviation(counting)
+        aim = caution.aim(groups, allotment, share, purse.left, at_most)
     whole = caution is FOR_COUNTS and not allotment.concentrated
     cap = cells.choose_cap(
         norm, share, f"cap for {label}", CapSearch(floor, ceiling, aim.above, aim.steepness, whole)

@@ -1,9 +1,12 @@
 """How much of a measure's share goes to choosing its cap, and what that choice aims at."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
 from dpcloak.privacy.allotment import Allotment
+
+MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,20 @@ class Caution:
     def part(self, groups: int, allotment: Allotment) -> float:
         return float(max(0.02, self.share * groups**-0.2 / (3 if allotment.concentrated else 1)))
 
-    def aim(self, groups: int, allotment: Allotment, choosing: Fraction, measuring: Fraction) -> "Aim":
+    def aim(
+        self,
+        groups: int,
+        allotment: Allotment,
+        choosing: Fraction,
+        measuring: Fraction,
+        people: float = math.inf,
+    ) -> "Aim":
         # An L2 cap removes more from the totals than the norm by which people exceed it.
         above = round(
             self.above * (0.4 if allotment.concentrated else 1) * groups * allotment.noise(measuring).spread
         )
+        # With many small or empty groups that balance would clip nearly everyone, and ruin the large groups.
+        above = round(min(above, people * MOST_CLIPPED))
         epsilon = float(allotment.choice_epsilon(choosing))
         # The prior acts like steepness / ε more people above. It may be steep where that is few beside them.
         steepness = min(self.steepness + epsilon * above / 4, 12)

@@ -60,7 +60,8 @@ def key_blocks(
     blocks += [
         KeyBlock(tuple(members), domains.in_public(source, members)) for source, members in by_table.items()
     ]
-    _require_few(math.prod(block.size for block in blocks))
+    if math.prod(block.size for block in blocks) > MAX_GROUPS:
+        return [], list(keys)  # too many to measure, so those that occur are selected
     return sorted(blocks, key=lambda block: min(map(keys.index, block.keys))), open_keys
 
 

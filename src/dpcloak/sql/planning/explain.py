@@ -22,14 +22,14 @@ def explain_plan(plan: Plan, option: Priced) -> dict[str, Any]:
         counted = margin_of_selected(plan, allotment) if keys.counts_rows else None
         lines.insert(0, _figures(f"values of {keys.label}", keys.share, allotment, plan.max_keys, counted))
     return {
-        "rows": list(_described(query.rows)),
+        "plan": list(_described(query.rows)),
         "one_row_per_person": plan.one_row,
         "public_keys": [query.labels[query.keys[key]] for block in plan.spec.blocks for key in block.keys],
         "public_groups": plan.spec.named_groups,
         "selected_keys": [query.labels[query.keys[key]] for key in plan.spec.open_keys],
         "smallest_group": plan.threshold(allotment) if plan.keys else None,
         "share": float(lane.share),
-        "in_parallel_with": sum(other is lane for other in option.lanes.values()) - 1,
+        "others_in_parallel": sum(other is lane for other in option.lanes.values()) - 1,
         "steps": lines,
     }
 

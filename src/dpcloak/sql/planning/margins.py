@@ -90,8 +90,8 @@ def least_price(
             raise Error("--error needs a COUNT or a SUM in the query. Give --epsilon instead.")
         if unknown := [measure.label for measure in plan.all_measures if measure.cap is None]:
             raise Error(
-                f"The margin of {unknown[0]} depends on a cap that is not known yet. Ask the same query once at a "
-                "small --epsilon, which releases its caps, or give --max-rows (and, for a SUM, a declared range)."
+                f"The margin of {unknown[0]} depends on a cap that is not known yet. Ask the same query once with "
+                "--epsilon, which releases its caps, or give --max-rows (and, for a SUM, a declared range)."
             )
     lanes = lanes_for(plans, catalog)
 
