@@ -8,12 +8,29 @@ from dpcloak.errors import BudgetExceeded, Error
 if TYPE_CHECKING:
     from dpcloak import mechanisms
     from dpcloak.answer import Answer, Receipt
+    from dpcloak.releases.registry import methods
+    from dpcloak.releases.synthetic.release import SyntheticTable
     from dpcloak.workspace import Workspace
 
 __version__ = "0.1.0"
-__all__ = ["Answer", "BudgetExceeded", "Error", "Receipt", "Workspace", "mechanisms"]
+__all__ = [
+    "Answer",
+    "BudgetExceeded",
+    "Error",
+    "Receipt",
+    "SyntheticTable",
+    "Workspace",
+    "mechanisms",
+    "methods",
+]
 
-_LAZY = {"Answer": "answer", "Receipt": "answer", "Workspace": "workspace"}
+_LAZY = {
+    "Answer": "answer",
+    "Receipt": "answer",
+    "SyntheticTable": "releases.synthetic.release",
+    "Workspace": "workspace",
+    "methods": "releases.registry",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -41,30 +41,8 @@ class Receipt:
     notes: list[str]
 
 
-class Answer:
-    """A noisy table, a 95% interval for each noisy number, warnings, and the receipt."""
-
-    confidence = CONFIDENCE
-
-    def __init__(
-        self,
-        table: pa.Table,
-        ends: dict[str, tuple[pa.Array, pa.Array]],
-        warnings: list[str],
-        receipt: Receipt,
-    ) -> None:
-        self.table = table
-        self.warnings = warnings
-        self.receipt = receipt
-        self._ends = ends
-
-    @cached_property
-    def intervals(self) -> dict[str, list[Interval]]:
-        """For each noisy column, (low, high) in each row. An end is None where the noise leaves it open."""
-        return {
-            name: list(zip(low.to_pylist(), high.to_pylist(), strict=True))
-            for name, (low, high) in self._ends.items()
-        }
+class Tabular:
+    table: pa.Table
 
     def to_pandas(self) -> Any:
         try:
@@ -78,6 +56,34 @@ class Answer:
         except ImportError:
             raise Error("to_polars() needs Polars: run `pip install polars`.") from None
         return polars.from_arrow(self.table)
+
+
+class Answer(Tabular):
+    """A noisy table, a 95% interval for each noisy number, warnings, and the receipt."""
+
+    confidence = CONFIDENCE
+
+    def __init__(
+        self,
+        table: pa.Table,
+        ends: dict[str, tuple[pa.Array, pa.Array]],
+        warnings: list[str],
+        receipt: Receipt,
+        model: bytes = b"",
+    ) -> None:
+        self._model = model
+        self.table = table
+        self.warnings = warnings
+        self.receipt = receipt
+        self._ends = ends
+
+    @cached_property
+    def intervals(self) -> dict[str, list[Interval]]:
+        """For each noisy column, (low, high) in each row. An end is None where the noise leaves it open."""
+        return {
+            name: list(zip(low.to_pylist(), high.to_pylist(), strict=True))
+            for name, (low, high) in self._ends.items()
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--format json` prints."""
@@ -170,7 +176,7 @@ def _with_interval(value: Any, low: Any, high: Any) -> tuple[str, str]:
 
 
 def dumps(answers: list[Answer]) -> bytes:
-    """An Arrow stream for each: the columns, then each interval's two ends, with the rest as JSON metadata."""
+    """An Arrow stream for each: the columns, then each interval's two ends, and as metadata the rest and any model."""
     sink = pa.BufferOutputStream()
     for answer in answers:
         arrays = [*answer.table.columns, *(end for ends in answer._ends.values() for end in ends)]
@@ -182,7 +188,9 @@ def dumps(answers: list[Answer]) -> bytes:
             "receipt": asdict(answer.receipt),
         }
         table = pa.table(
-            arrays, names=[str(n) for n in range(len(arrays))], metadata={"dpcloak": json.dumps(about)}
+            arrays,
+            names=[str(n) for n in range(len(arrays))],
+            metadata={"dpcloak": json.dumps(about), "model": answer._model},
         )
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
@@ -199,7 +207,6 @@ def loads(content: bytes) -> list[Answer]:
         arrays = iter(stored.columns)
         table = pa.table({name: next(arrays) for name in about["columns"]})
         ends = {name: (next(arrays), next(arrays)) for name in about["intervals"]}
-        answers.append(
-            Answer(table, ends, about["warnings"], replace(Receipt(**about["receipt"]), replayed=True))
-        )
+        receipt = replace(Receipt(**about["receipt"]), replayed=True)
+        answers.append(Answer(table, ends, about["warnings"], receipt, stored.schema.metadata[b"model"]))
     return answers

@@ -26,6 +26,7 @@ from dpcloak.sql.run import Price, explain, run
 
 if TYPE_CHECKING:
     from dpcloak.owner.init import LoadReport
+    from dpcloak.releases.synthetic.release import SyntheticTable
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None] | None
@@ -186,6 +187,68 @@ class Workspace:
         answers = self.query_all([*queries.values()], fresh=fresh, mock=mock, progress=progress, **options)
         return dict(zip(queries, answers, strict=True))
 
+    def release(
+        self,
+        kind: str,
+        table: str,
+        *,
+        out: _Path | None = None,
+        report: _Path | None = None,
+        fresh: bool = False,
+        progress: _Progress = None,
+        **options: Any,
+    ) -> "SyntheticTable":
+        """A private version of a table, charged to the budget. Asking again returns it free, unless `fresh`.
+
+        `options` are the price, `method`, and those of the kind. `out` and `report` are checked before the charge.
+        """
+        from dpcloak.releases.files import TABLE_SUFFIXES
+        from dpcloak.releases.request import ReleaseRequest
+        from dpcloak.releases.synthetic.release import SyntheticTable
+
+        request = ReleaseRequest.checked(self._curator(options.get("allowance")), kind, table, options)
+        for path, suffixes in ((out, TABLE_SUFFIXES), (report, (".html",))):
+            if path is not None:
+                self._destination(path, suffixes)
+        answer = request.run(fresh=fresh, progress=progress or _silent)
+        release = SyntheticTable(answer, self._destination, request.rows)
+        try:
+            if out is not None:
+                release.save(out, progress=progress)
+            if report is not None:
+                release.save_report(report)
+        except (Error, OSError) as failure:
+            raise Error(
+                f"{failure}\nThe release is paid for and kept: dpcloak ledger show {answer.receipt.id} --out FILE"
+            ) from None
+        return release
+
+    def explain_release(self, kind: str, table: str, **options: Any) -> dict[str, Any]:
+        """The object that `release --explain --format json` prints. It is free, and reads no private data."""
+        from dpcloak.releases.request import ReleaseRequest
+
+        return ReleaseRequest.checked(self._curator(options.get("allowance")), kind, table, options).explain()
+
+    def fetch_release(self, receipt_id: str) -> "SyntheticTable":
+        """A release that was paid for earlier."""
+        from dpcloak.releases.synthetic.release import SyntheticTable
+
+        answer = self.answers(receipt_id)[0]
+        if not answer._model:
+            raise Error(
+                f"{receipt_id} is a query, not a release. Fetch it with `dpcloak ledger show {receipt_id}`."
+            )
+        return SyntheticTable(answer, self._destination)
+
+    def compare(
+        self, table: str, synthetic: Any, *, report: _Path | None = None, progress: _Progress = None
+    ) -> dict[str, Any]:
+        """Exact distances between the table and a file or table of synthetic rows. For the owner only."""
+        from dpcloak.owner.compare import compare
+
+        page = None if report is None else self._destination(report, (".html",))
+        return compare(self._curator().snapshot, table, synthetic, page, progress or _silent)
+
     def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """The object that `dpcloak budget --format json` prints."""
         return budget.report(self._agreed()[2], household)
@@ -233,6 +296,11 @@ class Workspace:
             if pins := changed_pins(catalog, transaction.state.pins):
                 transaction.append("pin", tables=pins)
         return list(pins)
+
+    def _destination(self, path: _Path, suffixes: tuple[str, ...]) -> Path:
+        from dpcloak.owner.destination import destination
+
+        return destination(self._folder, path, suffixes)
 
     def _ledger(self) -> Ledger:
         return self._folder.ledger(self._folder.catalog())

@@ -82,6 +82,8 @@ def _run(request, observe):
 def _visible(answer):
     if isinstance(answer, list):
         return [*map(_visible, answer)]
+    if not hasattr(answer, "receipt"):
+        return repr(answer)
     shown = answer.to_dict()
     return repr(
         shown | {"schema": answer.table.schema, "receipt": shown["receipt"] | {"id": "", "data_as_of": ""}}

@@ -23,6 +23,7 @@ from pydantic import (
     model_validator,
 )
 
+from dpcloak.errors import Error, choices_hint
 from dpcloak.privacy.costs import Cost, checked_delta, checked_epsilon
 
 MAX_DECLARED_VALUES = 100_000
@@ -90,6 +91,7 @@ class Column(_Facts):
     max: Any = None
     bins: tuple[Any, ...] | None = Field(default=None, max_length=MAX_DECLARED_VALUES)
     date_format: str | None = None
+    identifying: bool = False
 
     @field_validator("min", "max")
     @classmethod
@@ -152,6 +154,7 @@ class Table(_Facts):
     one_row_per_person: bool = False
     csv: TextFormat = Field(default_factory=TextFormat)
     sheet: str | None = None
+    impossible: tuple[str, ...] = ()
     columns: dict[str, Column] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -293,6 +296,20 @@ class Catalog(_Facts):
             raise ValueError(f'{link!r} must name a listed table and one of its columns, as "TABLE.COLUMN"')
         return table, column
 
+    def private_table(self, wanted: object) -> str:
+        """The name of the table that a user asked for."""
+        if not (name := find_name(str(wanted), self.tables)):
+            raise Error(
+                f"There is no table {wanted} in dpcloak.toml. {choices_hint(str(wanted), self.tables)}"
+            )
+        if self.tables[name].public:
+            raise Error(f"The table {name} is public, and needs no protection. Read its file directly.")
+        return name
+
+    def identifiers(self, name: str) -> set[str | None]:
+        """The table's columns that lead to a person."""
+        return {self.tables[name].person_column, self.tables[name].reference_column, *self.parent_keys(name)}
+
     def parent(self, name: str) -> tuple[str, str] | None:
         """The table and column in which this table finds its person."""
         references = self.tables[name].references
@@ -323,8 +340,9 @@ class Catalog(_Facts):
 
     def load_fingerprint(self, name: str) -> str:
         """Changes with any fact that shapes the table's snapshot."""
-        domains = {"columns": {"__all__": {"values", "values_from", "min", "max", "bins"}}}
-        facts = self.tables[name].model_dump_json(exclude=domains, exclude_defaults=True)
+        domains = {"values", "values_from", "min", "max", "bins", "identifying"}
+        unread: dict[str, Any] = {"columns": {"__all__": domains}, "impossible": True}
+        facts = self.tables[name].model_dump_json(exclude=unread, exclude_defaults=True)
         return _digest(facts + self.engine.timezone)
 
 

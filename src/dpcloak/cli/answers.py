@@ -43,11 +43,7 @@ def _print_csv(answer: Answer) -> None:
     )
 
 
-def print_costs(workspace: Workspace, answers: Sequence[Answer], style: Format | None) -> None:
-    """The gist of the receipt."""
-    receipt = answers[0].receipt
-    if receipt.mock:
-        return note(price_line(receipt))
+def print_price(workspace: Workspace, receipt: Receipt) -> None:
     report = workspace.budget()
     held = next((held for held in report["allowances"] if held["name"] == receipt.allowance), None)
     left = (
@@ -56,6 +52,14 @@ def print_costs(workspace: Workspace, answers: Sequence[Answer], style: Format |
         else f"The budget has ε = {report['epsilon']['left']:g} left."
     )
     note(f"{price_line(receipt)} {'Use --fresh to pay for new noise.' if receipt.replayed else left}")
+
+
+def print_costs(workspace: Workspace, answers: Sequence[Answer], style: Format | None) -> None:
+    """The gist of the receipt."""
+    receipt = answers[0].receipt
+    if receipt.mock:
+        return note(price_line(receipt))
+    print_price(workspace, receipt)
     if style is Format.JSON:
         return None
     chosen = (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books
+from dpcloak.cli import allowances, asking, books, releasing
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -177,6 +177,10 @@ def _print_report(report: "LoadReport", style: Format | None) -> None:
 
 app.command()(asking.query)
 app.command()(asking.describe)
+app.add_typer(releasing.app, name="release")
+app.command()(releasing.sample)
+app.command()(releasing.compare)
+app.command()(releasing.methods)
 
 
 @app.command()

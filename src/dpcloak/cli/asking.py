@@ -6,24 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from dpcloak.cli.options import FolderOption, FormatOption, opened, working
+from dpcloak.cli.options import (
+    Allowance,
+    Delta,
+    Epsilon,
+    Explain,
+    FolderOption,
+    FormatOption,
+    Fresh,
+    MaxRows,
+    Share,
+    opened,
+    working,
+)
 from dpcloak.errors import Error
 
-# Prices stay text until they become exact fractions.
-_Epsilon = Annotated[
-    str | None, typer.Option("--epsilon", metavar="E", help="The price. More gives less noise.")
-]
-_Delta = Annotated[
-    str | None, typer.Option("--delta", metavar="D", help="Default: the same share as ε, if any is needed.")
-]
-_Share = Annotated[
-    str | None,
-    typer.Option("--share", metavar="S", help="The price as a part of the budget or allowance: 0.05."),
-]
-_Allowance = Annotated[
-    str | None, typer.Option("--allowance", metavar="NAME", help="Pay from this allowance.")
-]
-_Fresh = Annotated[bool, typer.Option("--fresh", help="Pay again rather than get the stored answer.")]
 _Mock = Annotated[bool, typer.Option("--mock", help="Free: rehearse on rows made up from dpcloak.toml.")]
 
 
@@ -33,22 +30,18 @@ def query(
         Path | None,
         typer.Option("--file", metavar="FILE", help="Queries with ; between them, all at one price."),
     ] = None,
-    epsilon: _Epsilon = None,
-    delta: _Delta = None,
-    share: _Share = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    share: Share = None,
     error: Annotated[
         str | None,
         typer.Option(metavar="N", help="Pay the least ε that gives each count and sum this 95% margin."),
     ] = None,
-    allowance: _Allowance = None,
-    explain: Annotated[
-        bool, typer.Option("--explain", help="Free: show the plan, the price and the noise.")
-    ] = False,
+    allowance: Allowance = None,
+    explain: Explain = False,
     mock: _Mock = False,
-    fresh: _Fresh = False,
-    max_rows: Annotated[
-        int | None, typer.Option(metavar="N", help="For experts: fix the cap on each person's rows.")
-    ] = None,
+    fresh: Fresh = False,
+    max_rows: MaxRows = None,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
@@ -88,12 +81,12 @@ def _read(file: Path) -> str:
 
 def describe(
     table: Annotated[str, typer.Argument(metavar="TABLE")],
-    epsilon: _Epsilon = None,
-    delta: _Delta = None,
-    share: _Share = None,
-    allowance: _Allowance = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    share: Share = None,
+    allowance: Allowance = None,
     mock: _Mock = False,
-    fresh: _Fresh = False,
+    fresh: Fresh = False,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:

@@ -11,12 +11,16 @@ from dpcloak.cli.options import (
     FolderOption,
     Format,
     FormatOption,
+    OutOption,
+    ReportOption,
     TotalDelta,
     TotalEpsilon,
     inherited,
     note,
     opened,
+    working,
 )
+from dpcloak.cli.releasing import print_release
 
 if TYPE_CHECKING:
     from dpcloak.workspace import Workspace
@@ -96,16 +100,27 @@ def _ledger(context: typer.Context, folder: FolderOption = None, style: FormatOp
 def show(
     context: typer.Context,
     receipt_id: Annotated[str, typer.Argument(metavar="ID")],
+    out: OutOption = None,
+    report: ReportOption = None,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
-    """Fetch a paid answer again, with its receipt."""
+    """Fetch a paid answer or release again, with its receipt."""
     from dpcloak.cli.answers import print_answers, print_receipts
 
     folder, style = inherited(context, folder, style)
     with opened(folder) as workspace:
         answers = workspace.answers(receipt_id)
-        print_answers(answers, style)
+        if out or report or answers[0]._model:
+            release = workspace.fetch_release(receipt_id)
+            with working("Writing") as progress:
+                if out:
+                    release.save(out, progress=progress)
+                if report:
+                    release.save_report(report)
+            print_release(release, style)
+        else:
+            print_answers(answers, style)
         if style is not Format.JSON:
             print_receipts([answer.receipt for answer in answers])
 

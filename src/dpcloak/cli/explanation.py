@@ -15,9 +15,7 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
         return print_json(explained)
     if style is Format.CSV:
         return print_records([{"query": q["number"], **step} for q in queries for step in q["steps"]], style)
-    price = price_text(*(explained[key] for key in ("epsilon", "delta", "rho", "allowance")))
-    short = "" if explained["affordable"] else ", which is more than is left"
-    print(f"This would cost {price}{short}. Nothing was charged, and no private data was read.")
+    _print_price(explained)
     for query in queries:
         print()
         if len(queries) > 1:
@@ -28,6 +26,37 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
         rows = [[step["purpose"], step["mechanism"], _cost(step), *_noise(step)] for step in query["steps"]]
         print_table(["measures", "by", "price", "cap", "95% margin in each group"], rows, [False] * 5)
     return None
+
+
+def print_release_explanation(explained: dict[str, Any], style: Format | None) -> None:
+    if style is Format.JSON:
+        return print_json(explained)
+    if style is Format.CSV:
+        return print_records(explained["columns"], style)
+    _print_price(explained)
+    times = " × the cap on each person's rows, which is chosen privately" * (explained["cap"] is None)
+    print(f"A cell of a pair of columns gets a 95% margin of about ±{explained['margin']:,.0f} rows{times}.")
+    if explained["left_out"]:
+        print(printable(f"Left out, as identifying people: {', '.join(explained['left_out'])}."))
+    rows = [
+        [
+            c["column"],
+            c["type"],
+            c["learned"] or "",
+            f"{c['smallest_group']:,.0f}" if c["smallest_group"] else "",
+        ]
+        for c in explained["columns"]
+    ]
+    print()
+    return print_table(
+        ["column", "type", "learned privately", "people that one value needs"], rows, [False] * 3 + [True]
+    )
+
+
+def _print_price(explained: dict[str, Any]) -> None:
+    price = price_text(*(explained[key] for key in ("epsilon", "delta", "rho", "allowance")))
+    short = "" if explained["affordable"] else ", which is more than is left"
+    print(f"This would cost {price}{short}. Nothing was charged, and no private data was read.")
 
 
 def _sentences(query: dict[str, Any]) -> list[str]:

@@ -36,6 +36,33 @@ TotalEpsilon = Annotated[
 TotalDelta = Annotated[
     str | None, typer.Option("--total-delta", metavar="D", help="The δ of all answers together.")
 ]
+Epsilon = Annotated[
+    str | None, typer.Option("--epsilon", metavar="E", help="The price. More gives less noise.")
+]
+Delta = Annotated[
+    str | None, typer.Option("--delta", metavar="D", help="Default: the same share as ε, if any is needed.")
+]
+Share = Annotated[
+    str | None,
+    typer.Option("--share", metavar="S", help="The price as a part of the budget or allowance: 0.05."),
+]
+Allowance = Annotated[
+    str | None, typer.Option("--allowance", metavar="NAME", help="Pay from this allowance.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Pay again rather than get the stored answer.")]
+Explain = Annotated[bool, typer.Option("--explain", help="Free: show the plan, the price and the noise.")]
+MaxRows = Annotated[
+    int | None,
+    typer.Option("--max-rows", metavar="N", help="For experts: fix the cap on each person's rows."),
+]
+OutOption = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="FILE", help="Write a release's rows here: CSV, TSV or Parquet."),
+]
+ReportOption = Annotated[
+    Path | None,
+    typer.Option("--report", metavar="FILE", help="Write a publishable HTML page on a release's quality."),
+]
 
 
 def note(text: str) -> None:

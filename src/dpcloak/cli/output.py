@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,8 +10,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from dpcloak.cli.options import Format, printable
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+from dpcloak.output import FORMULA
 
 
 def print_json(value: Any) -> None:
@@ -28,7 +28,7 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _inert(cell: Any) -> Any:
     """Spreadsheets take a leading apostrophe to mean "this is text"."""
-    if isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))):
+    if isinstance(cell, str) and re.match(FORMULA, cell):
         return f"'{cell}"
     return cell
 

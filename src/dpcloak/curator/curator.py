@@ -17,7 +17,6 @@ from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.price import Account, Terms
-from dpcloak.privacy.costs import Cost
 from dpcloak.privacy.plain import in_plain_words
 
 Method = Callable[[Session], list[Answer]]
@@ -45,9 +44,16 @@ class Curator:
         held = state.allowance(self.allowance)
         return Account(held.total, held.total - held.spent, held.grant, self.allowance)
 
-    def can_pay(self, cost: Cost) -> bool:
-        closed = self.allowance is not None and self.state.allowance(self.allowance).closed
-        return not closed and self.account.left.covers(cost)
+    def quote(self, terms: Terms) -> dict[str, Any]:
+        """The price of a request that is only explained."""
+        cost, closed = terms.cost, self.allowance is not None and self.state.allowance(self.allowance).closed
+        return {
+            "epsilon": None if cost.rho else float(cost.epsilon),
+            "delta": float(cost.delta),
+            "rho": float(terms.allotment.total) if terms.concentrated else None,
+            "allowance": self.allowance,
+            "affordable": not closed and self.account.left.covers(cost),
+        }
 
     def replay_key(self, shape: object, price: object) -> str:
         """Names a request by public facts alone. Never by the data, whose changes would then show."""

@@ -11,9 +11,11 @@ import pyarrow as pa
 
 from dpcloak.curator import choices
 from dpcloak.curator.meter import Meter, Overdraft
+from dpcloak.curator.private_records import PrivateRecords
 from dpcloak.curator.private_values import PrivateValues
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.records import Records
 from dpcloak.engines.shards import Shards
 from dpcloak.engines.values import Values
 from dpcloak.plan.cells import Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
@@ -42,6 +44,10 @@ class PrivateCells:
         self._require_public_keys()
         values = Values(self._shards, self.spec, value, self.allotment.norm_order)
         return PrivateValues(values, self.spec.groups, self._meter)
+
+    def records(self, cap: int) -> PrivateRecords:
+        """The rows, whatever their groups, with nobody weighing more than `cap` of them."""
+        return PrivateRecords(Records(self._shards, self.spec.rows, cap), self._meter, cap)
 
     def select_keys(self, selection: KeySelection, purpose: str, most: int) -> tuple[pa.Table, Noisy]:
         """The open keys that enough people share, and their noisy weights. Beyond `most`, the heaviest."""

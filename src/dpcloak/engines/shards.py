@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +21,7 @@ from dpcloak.engines.connection import Connection, connect, quoted
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 
+_BATCH = 1 << 17
 _Result = TypeVar("_Result")
 
 
@@ -94,6 +95,12 @@ class Shards:
         return self._register(
             pa.concat_tables(self._each(lambda cursor: cursor.sql(statement).to_arrow_table()))
         )
+
+    def stream(self, query: str) -> Iterator[pa.RecordBatch]:
+        """All shards' results, a part at a time."""
+        statement = self._parsed(query)
+        for cursor in self._cursors:
+            yield from cursor.sql(statement).to_arrow_reader(_BATCH)
 
     def share(self, table: pa.Table) -> str:
         """The name of a copy that every shard can read."""

@@ -96,14 +96,20 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
     return lines
 
 
+def _asked(request: Json) -> str:
+    if request["kind"] == "query":
+        return str(request["sql"])
+    return f"release {request['kind']} {request['table']} --method {request['method']}"
+
+
 def _detail(entry: Json) -> str:
     match entry["kind"]:
         case "create" | "raise":
             return f"budget {cost_from(entry['total'])}"
         case "charge":
-            return str(entry["request"]["sql"])
+            return _asked(entry["request"])
         case "draw":
-            return f"{cost_from(entry['cost'])} from {entry['allowance']}: {entry['request']['sql']}"
+            return f"{cost_from(entry['cost'])} from {entry['allowance']}: {_asked(entry['request'])}"
         case "grant" | "close":
             return f"allowance {entry['allowance']}"
         case "restore":

@@ -96,6 +96,8 @@ def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mappi
             {"type": str(found.type or Type.TEXT), "date_format": found.date_format, **extra.get(header, {})}
         )
         if header not in extra and (reason := detection.left_out_as(header)):
+            if found.left_out_as:
+                facts["identifying"] = True
             columns.add(
                 tomlkit.comment(f"{tomlkit.key(header).as_string()} = {facts.as_string()}  # {reason}")
             )

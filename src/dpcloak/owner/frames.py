@@ -21,7 +21,7 @@ def frame_path(folder: Folder, name: str) -> Path:
 @contextmanager
 def saved_frames(folder: Folder, frames: Mapping[str, Any]) -> Iterator[None]:
     """Save each frame at its `frame_path`. If the block fails, the earlier files are put back."""
-    tables = {frame_path(folder, name): _as_arrow(name, frame) for name, frame in frames.items()}
+    tables = {frame_path(folder, name): as_arrow(name, frame) for name, frame in frames.items()}
     if len(tables) < len(frames):
         raise Error(
             f"The table names {', '.join(frames)} are too alike. Make them differ in letters or digits."
@@ -46,7 +46,7 @@ def saved_frames(folder: Folder, frames: Mapping[str, Any]) -> Iterator[None]:
         old.unlink()
 
 
-def _as_arrow(name: str, frame: Any) -> pa.Table:
+def as_arrow(name: str, frame: Any) -> pa.Table:
     try:
         table = pa.table(frame)
     except (TypeError, ValueError, pa.ArrowException) as failure:

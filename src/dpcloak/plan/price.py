@@ -45,6 +45,9 @@ class Lane:
     key_share: Fraction
 
 
+WHOLE = Lane(Fraction(1), Fraction(1))
+
+
 @dataclass(frozen=True)
 class Offer:
     amount: Fraction

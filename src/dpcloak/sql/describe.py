@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 
-from dpcloak.catalog.model import NUMBERS, Catalog, Column, Type, find_name
+from dpcloak.catalog.model import NUMBERS, Catalog, Column, Type
 from dpcloak.engines.connection import identifier, quoted
-from dpcloak.errors import Error, choices_hint
 
 MAX_BARS = 20
 _BINS = 12
@@ -14,19 +13,13 @@ _BINS = 12
 
 def describing_queries(catalog: Catalog, wanted: str, *, may_select: bool) -> dict[str, str]:
     """By column; the first, named after the table, gives its size. Identifiers are left out."""
-    name = find_name(str(wanted), catalog.tables)
-    if name is None:
-        raise Error(
-            f"There is no table {wanted} in dpcloak.toml. {choices_hint(str(wanted), catalog.tables)}"
-        )
+    name = catalog.private_table(wanted)
     table = catalog.tables[name]
-    if table.public:
-        raise Error(f"The table {name} is public, and needs no protection. Read its file directly.")
     many = table.person_column and not table.one_row_per_person
     people = f", COUNT(DISTINCT {identifier(table.person_column or '')}) AS people" if many else ""
     queries = {f"{name}.*": f"SELECT COUNT(*) AS rows{people} FROM {identifier(name)}"}
     for column, facts in table.columns.items():
-        if column not in {table.person_column, table.reference_column, *catalog.parent_keys(name)}:
+        if column not in catalog.identifiers(name):
             queries[column] = _about(identifier(name), identifier(column), facts, may_select)
     return queries
 

@@ -71,14 +71,9 @@ def run(
 
 def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     offer, error = _offer(curator, _with_options(price, request))
-    (option, reused), account = _priced(curator, request, offer, error), curator.account
-    cost, plans = option.terms.cost, iter(option.lanes)
-    return {
-        "epsilon": None if cost.rho else float(cost.epsilon),
-        "delta": float(cost.delta),
-        "rho": float(option.terms.allotment.total) if option.terms.concentrated else None,
-        "allowance": account.allowance,
-        "affordable": curator.can_pay(cost),
+    option, reused = _priced(curator, request, offer, error)
+    plans = iter(option.lanes)
+    return curator.quote(option.terms) | {
         "queries": [
             {
                 "number": number,

@@ -1,10 +1,10 @@
 """Detecting each column's type, and how numbers and dates are written, for `init` to write down."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dpcloak.catalog.model import MOMENTS, NUMBERS, TextFormat, Type, name_key
+from dpcloak.catalog.model import MOMENTS, NUMBERS, TextFormat, Type
+from dpcloak.catalog.names import seems_personal
 from dpcloak.engines.connection import Connection
 from dpcloak.engines.files import parsing
 from dpcloak.engines.files.reading import RawColumn, RawFile
@@ -34,12 +34,6 @@ _NAMED_DATES = [
     )
 ]
 _DATE_FORMATS = [*_NUMERIC_DATES, "%y-%m-%d", "%Y.%m.%d", *_NAMED_DATES]
-_PERSONAL_NAMES = re.compile(
-    r"((first|last|full|sur|given|family|middle|maiden|user|customer|client|patient|employee|student|contact|nick)_?)?name"
-    r"|(vor|nach)name|nom|pr[eé]nom|nombre|apellidos?|dob|date_?of_?birth|birth_?(date|day)"
-    r"|(.*_)?(e_?mail|phone|telephone|mobile|ssn|passport|iban|address|street|ip)(_?(address|number|no))?"
-    r"|(.*_)?(comments?|notes?|remarks?)"
-)
 
 
 @dataclass(frozen=True)
@@ -271,7 +265,7 @@ class Detection:
         """Why a draft should not offer this column, if it should not."""
         if self.columns[header].type is None:
             return "holding lists or other values that dpcloak cannot read"
-        if header != self.person and _PERSONAL_NAMES.fullmatch(name_key(header).replace("-", "_")):
+        if header != self.person and seems_personal(header):
             return "likely to name or describe a person"
         return self.columns[header].left_out_as
 

@@ -118,7 +118,7 @@ def _root_key(context: Context, name: str, stored: str) -> tuple[str, str]:
 
 
 def _values(node: exp.Values, context: Context) -> Rows:
-    rows = [[_binder(Scope(()))(cell) for cell in row.expressions or [row]] for row in node.expressions]
+    rows = [[plain_binder(Scope(()))(cell) for cell in row.expressions or [row]] for row in node.expressions]
     if len(set(map(len, rows))) > 1:
         raise Refusal(node, "Every row of VALUES needs the same number of values.")
     with mismatches_at(node):
@@ -137,7 +137,7 @@ def _values(node: exp.Values, context: Context) -> Rows:
     )
 
 
-def _binder(scope: Scope) -> Binder:
+def plain_binder(scope: Scope) -> Binder:
     def special(node: Node) -> Expr | None:
         if (
             is_aggregate(node)
@@ -199,7 +199,7 @@ def _conditions(
             conditions.append(functions.compare("=", ours.expr, theirs.expr))
         hidden = ours if join.side == "RIGHT" else theirs
         columns = tuple(replace(named, merged=True) if named is hidden else named for named in columns)
-    bind = _binder(Scope(columns))
+    bind = plain_binder(Scope(columns))
     if on := join.args.get("on"):
         conditions += conjuncts(bind.condition(on))
     elif where and not conditions and not join.side and join.kind in ("", "CROSS", "INNER"):

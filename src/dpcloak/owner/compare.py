@@ -1,0 +1,179 @@
+"""The owner's exact comparison of a synthetic table with the real one. It lies outside the guarantee."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dpcloak import pages
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, find_name
+from dpcloak.engines.connection import ARROW_TYPES, connect, identifier
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import Error
+from dpcloak.output import FORMULA
+from dpcloak.owner.folder import Folder
+from dpcloak.owner.frames import as_arrow
+from dpcloak.owner.init import NewTable, init
+from dpcloak.plan.coding import Codes, Leaves, from_axis, on_axis
+
+CONFIDENTIAL = (
+    "Confidential: this comparison is exact, and for the owner only. It lies outside the privacy guarantee, and so "
+    "does choosing between releases by it."
+)
+_MOST_ROWS = 1_000_000
+_BINS, _CATEGORIES = 12, 50
+
+
+@dataclass(frozen=True)
+class _Binned:
+    labels: list[str]
+    real: Codes
+    synthetic: Codes
+
+
+def compare(
+    snapshot: Snapshot, table: str, given: Any, report: Path | None, progress: Callable[[str], None]
+) -> dict[str, Any]:
+    name = snapshot.catalog.private_table(table)
+    facts = snapshot.catalog.tables[name]
+    keys = snapshot.catalog.identifiers(name)
+    progress("Reading the rows")
+    synthetic = _read(given, {c: column for c, column in facts.columns.items() if c not in keys}, name)
+    names, real = synthetic.column_names, _rows(snapshot, name, synthetic.column_names)
+    if not real.num_rows or not synthetic.num_rows:
+        raise Error("One of the two tables has no rows, so there is nothing to compare.")
+    progress("Comparing")
+    binned = [
+        _binned(facts.columns[c], real[c].combine_chunks(), synthetic[c].combine_chunks()) for c in names
+    ]
+    scopes = [scope for size in (1, 2) for scope in itertools.combinations(range(len(names)), size)]
+    shares = {scope: _shares([binned[index] for index in scope]) for scope in scopes}
+    distances = {scope: float(np.abs(ours - theirs).sum() / 2) for scope, (ours, theirs) in shares.items()}
+    pairs = {(scope[0], scope[1]): distance for scope, distance in distances.items() if len(scope) == 2}
+    result = {
+        "table": name,
+        "column_distance": float(np.mean([distances[index,] for index in range(len(names))])),
+        "pair_distance": float(np.mean([*pairs.values()])) if pairs else None,
+        "marginals": [
+            {"columns": [names[i] for i in scope], "distance": d} for scope, d in distances.items()
+        ],
+    }
+    if report:
+        progress("Drawing")
+        charts = (
+            pages.shares_chart(
+                f"{c}: {distances[i,]:.1%}",
+                binned[i].labels,
+                synthetic=shares[i,][1],
+                other=shares[i,][0],
+                other_name="real",
+            )
+            for i, c in enumerate(names)
+        )
+        parts = [pages.lead(CONFIDENTIAL), pages.paragraph(summary(result))]
+        parts += [pages.heading("Pairs of columns"), pages.pair_map(names, pairs)] if pairs else []
+        pages.write_page(
+            report,
+            f"{name}: real against synthetic",
+            [*parts, pages.heading("Each column"), pages.grid(charts)],
+        )
+    return result
+
+
+def summary(result: dict[str, Any]) -> str:
+    pairs = "" if result["pair_distance"] is None else f", and {result['pair_distance']:.1%} for a pair"
+    return (
+        f"The mean distance is {result['column_distance']:.1%} for a column{pairs}. A distance is the share of rows "
+        "that would have to change for the counts to match."
+    )
+
+
+def _read(given: Any, columns: dict[str, Column], name: str) -> pa.Table:
+    """Loaded like any file of the owner's: once to see its header, and once with the real table's types."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+        else:
+            pq.write_table(as_arrow("synthetic", given), path := Path(scratch, "synthetic.parquet"))
+
+        def loaded(place: str, settings: dict[str, Any]) -> Snapshot:
+            folder = Folder(Path(scratch, place))
+            init(folder, [NewTable("rows", path, {"public": True} | settings, {})], 1, None, lambda _: None)
+            return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1]
+
+        header = loaded("header", {}).catalog.tables["rows"].columns
+        shared = {c: {"type": str(facts.type)} for c, facts in columns.items() if find_name(c, header)}
+        if not shared:
+            raise Error(f"{path.name} has no column of the table {name}. Check both names.")
+        rows = _rows(loaded("typed", {"columns": shared}), "rows", list(shared))
+    # Without the apostrophes that keep spreadsheets from running text.
+    texts = (
+        pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
+        for c in rows.columns
+    )
+    return pa.table([*texts], names=rows.column_names)
+
+
+def _rows(snapshot: Snapshot, table: str, columns: list[str]) -> pa.Table:
+    snapshot.require_present()
+    query = (
+        f"SELECT {', '.join(map(identifier, columns))} FROM {snapshot.scan(table)} USING SAMPLE {_MOST_ROWS}"
+    )
+    kinds = snapshot.catalog.tables[table].columns
+    with connect(snapshot.catalog.engine) as connection:
+        return (
+            connection.sql(query)
+            .to_arrow_table()
+            .cast(pa.schema((c, ARROW_TYPES[kinds[c].type]) for c in columns))
+        )
+
+
+def _binned(facts: Column, real: pa.Array, synthetic: pa.Array) -> _Binned:
+    """By the declared bins; or the commonest real values, and for numbers equal parts of the rest."""
+    counts = real.drop_null().value_counts()
+    values, rows = counts.field("values"), counts.field("counts").to_numpy()
+    if facts.type not in NUMBERS + MOMENTS or (len(values) <= 2 * _BINS and not facts.bins):
+        points = values.take(np.argsort(-rows, kind="stable")[:_CATEGORIES]).sort()
+        leaves, labels = Leaves(points, np.zeros(0)), [*map(str, points.to_pylist()), "others", "NULL"]
+        ours, theirs = (leaves.codes(side) + side.is_null().to_numpy(False) for side in (real, synthetic))
+        return _without_empty(labels, ours, theirs)
+    spikes = (rows > len(real) / _BINS) & (not facts.bins)
+    if facts.bins:
+        inner = on_axis(pa.array(facts.bins, real.type))
+    else:
+        rest = np.repeat(on_axis(values)[~spikes], rows[~spikes])
+        inner = np.unique(np.quantile(rest, np.arange(1, _BINS) / _BINS, method="higher"))
+    starts, points = from_axis(inner, real.type).to_pylist(), values.filter(spikes).sort()
+    labels = [
+        *(f"just {p}" for p in points.to_pylist()),
+        f"below {starts[0]}",
+        *(f"from {s}" for s in starts),
+        "NULL",
+    ]
+    leaves = Leaves(points, np.array([-np.inf, *inner, np.inf]))
+    return _without_empty(labels, leaves.codes(real), leaves.codes(synthetic))
+
+
+def _without_empty(labels: list[str], real: Codes, synthetic: Codes) -> _Binned:
+    used = np.flatnonzero(np.bincount(np.append(real, synthetic)))
+    return _Binned(
+        [labels[code] for code in used], np.searchsorted(used, real), np.searchsorted(used, synthetic)
+    )
+
+
+def _shares(columns: list[_Binned]) -> list[Any]:
+    """Of the real rows and of the synthetic ones, in each cell."""
+    shape = [len(column.labels) for column in columns]
+    sides = [column.real for column in columns], [column.synthetic for column in columns]
+    return [
+        np.bincount(np.ravel_multi_index(side, shape), minlength=np.prod(shape)) / len(side[0])
+        for side in sides
+    ]

@@ -1,0 +1,37 @@
+"""Where a result may be written."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from dpcloak.errors import Error
+from dpcloak.owner.folder import Folder
+from dpcloak.pages import require_plots
+
+
+def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
+    """Refuses what cannot be written, and what would replace or join the workspace's own data."""
+    path = Path(wanted).expanduser().resolve()
+    if path.suffix.lower() not in suffixes:
+        raise Error(f"Cannot write {wanted}: its name must end in {' or '.join(suffixes)}.")
+    if suffixes == (".html",):
+        require_plots()
+    for name, table in folder.catalog().tables.items():
+        source = (folder.path / Path(table.source).expanduser()).resolve()
+        if (
+            path == source
+            or path.match(str(source))
+            or (path.exists() and source.exists() and path.samefile(source))
+        ):
+            raise Error(f"{wanted} is where the table {name} is read from. Write to another name or folder.")
+    if path.is_dir() or path.is_relative_to(folder.private.resolve()):
+        raise Error(
+            f"Cannot write {wanted}: it is a folder, or lies in {folder.private.name}. Name another file."
+        )
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as failure:
+        raise Error(
+            f"Cannot write in {path.parent}: {failure.strerror}. Check the folder and its permissions."
+        ) from None
+    return path

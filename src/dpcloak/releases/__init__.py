@@ -1,0 +1,1 @@
+"""Results other than SQL answers. Each method has a half that measures, and one that sees only noise."""

@@ -1,0 +1,37 @@
+"""Writing a release's rows."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from dpcloak.output import FORMULA, replacing
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+
+
+def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> None:
+    suffix = path.suffix.lower()
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            writer = pyarrow.parquet.ParquetWriter(draft, schema)
+        else:
+            batches, schema = map(_inert, batches), _inert(schema.empty_table()).schema
+            options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
+            writer = pyarrow.csv.CSVWriter(draft, schema, write_options=options)
+        with writer:
+            for batch in batches:
+                writer.write_table(batch)
+
+
+def _inert(rows: pa.Table) -> pa.Table:
+    """Spreadsheets take a leading apostrophe to mean "this is text"."""
+
+    def guarded(texts: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
+
+    columns = [guarded(column) if column.type == pa.string() else column for column in rows.columns]
+    return pa.table(columns, names=guarded(pa.array(rows.column_names)).to_pylist())

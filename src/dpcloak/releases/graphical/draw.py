@@ -1,0 +1,61 @@
+"""Rows from a model, with less sampling error than independent draws have."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.releases.graphical.model import Model
+
+Codes = NDArray[np.intp]
+_Chances = NDArray[np.float32]
+_MOST_MARKS = 400
+"""A column is balanced against so many values of the others, those that it depends on first."""
+_BATCH_PART = 0.12
+_STABLE_COLUMNS = 16
+"""Each column's tilt partly repeats the others'. With more of them than this, it is damped."""
+
+
+def draw(model: Model, rows: int, rng: np.random.Generator) -> list[Codes]:
+    """An array for each column. The rows are in no order."""
+    tree, drawn = model.tree, dict[int, Codes]()
+    for column in reversed(tree.order):
+        given = tree.given[column]
+        table = np.moveaxis(model.chances[column], tree.scopes[column].index(column), -1)
+        chances = np.broadcast_to(table[tuple(drawn[other] for other in given)], (rows, tree.sizes[column]))
+        others = [*given, *(other for other in reversed(drawn) if other not in given)]
+        others = others[: np.searchsorted(np.cumsum(tree.shape(tuple(others))), _MOST_MARKS, side="right")]
+        order = rng.permutation(rows)
+        marks = _marks([drawn[other][order] for other in others], tree.shape(tuple(others)), rows)
+        drawn[column] = np.empty(rows, dtype=np.intp)
+        drawn[column][order] = _balanced(chances[order].astype(np.float32), marks, len(others) + 1, rng)
+    return [drawn[column] for column in range(len(tree.sizes))]
+
+
+def _marks(columns: Sequence[Codes], sizes: Sequence[int], rows: int) -> _Chances:
+    """A one for each value that a row has, after a one that all rows have."""
+    marks = np.zeros((rows, 1 + sum(sizes)), dtype=np.float32)
+    marks[:, 0] = 1
+    for start, codes in zip(np.cumsum([1, *sizes]), columns, strict=False):
+        marks[np.arange(rows), start + codes] = 1
+    return marks
+
+
+def _balanced(chances: _Chances, marks: _Chances, each: int, rng: np.random.Generator) -> Codes:
+    """A value for each row, so that it meets each mark about as often as `chances` expect.
+
+    Rows are drawn in shrinking batches, each tilted to make up for the luck of those before it. Only the last
+    batches' luck remains. A tilt multiplies chances, so what is impossible stays so.
+    """
+    rows, size = chances.shape
+    ahead, surplus = marks.T @ chances, np.zeros((marks.shape[1], size), dtype=np.float32)
+    gain, values, start = min(1.0, _STABLE_COLUMNS / each), np.empty(rows, dtype=np.intp), 0
+    while start < rows:
+        batch = slice(start, start := start + max(4, int((rows - start) * _BATCH_PART)))
+        tilt = marks[batch] @ (gain * surplus / (np.maximum(ahead, 0) + 2))
+        reached = np.cumsum(chances[batch] * np.exp(-np.clip(tilt, -2, 2)), axis=1, dtype=np.float64)
+        values[batch] = (reached < (1 - rng.random((len(reached), 1))) * reached[:, -1:]).sum(axis=1)
+        expected = marks[batch].T @ chances[batch]
+        ahead -= expected
+        surplus += marks[batch].T @ np.eye(size, dtype=np.float32)[values[batch]] - expected
+    return values

@@ -1,0 +1,52 @@
+"""Overlapping noisy marginals, combined so that they agree."""
+
+import math
+
+import numpy as np
+
+from dpcloak.releases.graphical.tables import Scope, Table, spread, subsets, summed
+
+
+class Evidence:
+    """The least-squares estimate of every measured marginal.
+
+    A marginal is a sum of orthogonal interaction terms, one for each subset of its columns, and white noise
+    stays independent between them. So each term is the inverse-variance mean of its measurements.
+    Xiao and others 2023, An Optimal and Scalable Matrix Mechanism for Noisy Marginals under Convex Loss Functions.
+    """
+
+    def __init__(self) -> None:
+        self._weighted: dict[Scope, Table] = {}
+        self._precision: dict[Scope, float] = {}
+
+    def add(self, scope: Scope, counts: Table, deviation: float) -> None:
+        for part in subsets(scope):
+            term = summed(counts, scope, part)
+            precision = term.size / counts.size / deviation**2
+            for axis in range(term.ndim):
+                term = term - term.mean(axis=axis, keepdims=True)
+            self._weighted[part] = self._weighted.get(part, 0) + precision * term
+            self._precision[part] = self._precision.get(part, 0) + precision
+
+    def __contains__(self, scope: Scope) -> bool:
+        return scope in self._weighted
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """Those measured and their subsets, the smaller first."""
+        return sorted(filter(None, self._weighted), key=len)
+
+    @property
+    def total(self) -> float:
+        return max(1.0, float(self.counts(())))
+
+    def counts(self, scope: Scope) -> Table:
+        found = np.zeros(self._weighted[scope].shape)
+        for part in subsets(scope):
+            term = self._weighted[part]
+            found += spread(term * (term.size / found.size / self._precision[part]), part, scope)
+        return found
+
+    def deviation(self, scope: Scope) -> float:
+        """Of a cell, at most."""
+        return 1 / math.sqrt(self._precision[scope])

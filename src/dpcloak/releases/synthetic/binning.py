@@ -1,0 +1,141 @@
+"""From a column's noisy leaves to the few bins that the model works with, and back."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.plan.coding import Bins, Codes, Leaves, on_axis
+from dpcloak.plan.noisy import Floats, Noisy
+from dpcloak.releases.synthetic.plan import Source
+from dpcloak.releases.synthetic.ranges import places_of
+
+_LEAST_SIGNAL = 5
+"""A bin of numbers should hold this many deviations of the noise."""
+_FEWEST_BINS, _MOST_BINS = 4, 32
+_MOST_CATEGORIES, _MOST_IN_ALL = 120, 2500
+
+
+@dataclass(frozen=True)
+class Counted:
+    source: Source
+    leaves: Leaves
+    noisy: Noisy
+    deviation: float
+    live: NDArray[np.bool_]
+    """The leaves that rows may be drawn from. The others are probably empty."""
+    sizes: Floats
+    """The noisy counts, improved by earlier ones where there were any."""
+    step: float = 1.0
+    threshold: float | None = None
+    """For selected categories: about how many people one needed."""
+    cuts: Floats = field(default_factory=lambda: np.zeros(0))
+    """Where a rule about impossible rows changes its mind. No bin crosses one."""
+
+
+def total_of(columns: list[Counted]) -> float:
+    """Each column's counts add up to the rows."""
+    precisions = [1 / (column.leaves.size * column.deviation**2) for column in columns]
+    return max(1.0, float(np.average([column.noisy.values.sum() for column in columns], weights=precisions)))
+
+
+def all_bins(columns: list[Counted], deviation: float) -> list[Bins]:
+    """As many as the noise of a pair's cell, `deviation`, makes worthwhile."""
+    total = total_of(columns)
+    most = max(10, min(_MOST_CATEGORIES, 2 * _MOST_IN_ALL // len(columns)))
+    while True:
+        found = [Bins(column.leaves, _bins(column, total, deviation, most)) for column in columns]
+        if most <= 10 or sum(bins.size for bins in found) <= _MOST_IN_ALL:
+            return found
+        most = most * 3 // 4
+
+
+def _bins(column: Counted, total: float, deviation: float, most: int) -> Codes:
+    """Each leaf's bin. NULL has one to itself, if it occurs."""
+    sizes, has_null = projected(column.sizes, total, column.live)[:-1], column.live[-1]
+    if not column.live[:-1].any():
+        return np.zeros(column.leaves.size, dtype=np.intp)
+    if column.source.ordered:
+        # Two such columns then make cells that hold about twice their noise.
+        wanted = min(max(round(0.7 * math.sqrt(total / deviation)), _FEWEST_BINS), _MOST_BINS, most)
+        groups = _in_order(column, sizes, wanted, _LEAST_SIGNAL * deviation)
+    else:
+        groups = _by_size(sizes, deviation, most)
+    groups = np.unique(groups, return_inverse=True)[1]
+    return np.append(groups, groups.max() + 1 if has_null else np.bincount(groups, sizes).argmax())
+
+
+def _by_size(sizes: Floats, least: float, most: int) -> Codes:
+    """Rare categories share the last bin. Two alone would save too little."""
+    rare = sizes < least
+    rare[np.argsort(-sizes, kind="stable")[most - 1 :]] = True
+    return np.where(rare & (rare.sum() > 2), len(sizes), np.arange(len(sizes)))
+
+
+def _in_order(column: Counted, sizes: Floats, wanted: int, least: float) -> Codes:
+    leaves, facts = column.leaves, column.source.facts
+    places = np.append(on_axis(leaves.points), leaves.edges[:-1] / 2 + leaves.edges[1:] / 2)
+    order = np.argsort(places, kind="stable")
+    walls = np.union1d(places_of(facts.bins or [], facts.type), column.cuts)
+    sections = np.searchsorted(walls, places, side="right")
+    if facts.bins:
+        return sections
+    size = _even_size(sizes, wanted, least) if (sizes > 0).sum() > wanted else least / 2
+    groups, group, held, section = np.empty(len(sizes), dtype=np.intp), 0, 0.0, sections[order[0]]
+    for leaf in order:
+        # No sliver at a section's end gets a bin of its own.
+        left = sizes[(sections == sections[leaf]) & (places >= places[leaf])].sum()
+        full = held >= least / 2 and left >= least / 2 and held + sizes[leaf] / 2 >= size
+        if sizes[leaf] > 0 and held > 0 and (full or sections[leaf] != section):
+            group, held = group + 1, 0.0
+        groups[leaf], held = group, held + sizes[leaf]
+        section = sections[leaf] if sizes[leaf] > 0 else section
+    return groups
+
+
+def _even_size(sizes: Floats, wanted: int, least: float) -> float:
+    """A spike fills one bin however large it is, and the others share the rest."""
+    rest = float(sizes.sum())
+    for size in np.sort(sizes)[::-1][: wanted - 1]:
+        if size < rest / wanted:
+            break
+        rest, wanted = rest - size, wanted - 1
+    return max(rest / wanted, least)
+
+
+def leaf_weights(column: Counted, bins: Bins, totals: Floats) -> Floats:
+    """Each leaf's chance within its bin, which holds about `totals` rows."""
+    counts, live, weights = column.sizes, column.live.copy(), np.zeros(column.leaves.size)
+    if column.source.ordered and not len(column.leaves.edges):
+        order = np.argsort(on_axis(column.leaves.points))
+        live[order] &= _within_tails(counts[order], min(column.deviation / 2, totals.sum() / len(counts) / 4))
+    for number, total in enumerate(totals):
+        members = bins.of_leaf == number
+        if (members & live).any():
+            members &= live
+        elif members[:-1].any():
+            members[-1] = False
+        if len(column.leaves.edges):
+            # The learner has set the empty ones aside, and cells differ in width.
+            sizes = np.maximum(counts[members], 1e-9)
+            weights[members] = sizes / sizes.sum()
+            continue
+        # James-Stein: differences between the leaves count only as far as they exceed the noise.
+        gaps = counts[members] - counts[members].mean()
+        trust = max(0.0, 1 - (len(gaps) - 1) * column.deviation**2 / max(gaps @ gaps, 1e-300))
+        weights[members] = projected(trust * gaps, max(total, 1.0)) / max(total, 1.0)
+    return weights
+
+
+def _within_tails(counts: Floats, level: float) -> NDArray[np.bool_]:
+    """False for the run at each end whose counts fall furthest short of the level."""
+    first, last = (np.argmin(np.cumsum([0, *(side - level)])) for side in (counts, counts[::-1]))
+    return (first <= np.arange(len(counts))) & (np.arange(len(counts)) < len(counts) - last)
+
+
+def projected(counts: Floats, total: float, live: NDArray[np.bool_] | bool = True) -> Floats:
+    """The nearest counts that are not negative, are zero unless live, and add up to the total."""
+    falling = np.sort(counts[np.broadcast_to(live, counts.shape)])[::-1]
+    level = ((np.cumsum(falling) - total) / np.arange(1, len(falling) + 1)).max()
+    return np.asarray(np.maximum(counts - level, 0) * live)

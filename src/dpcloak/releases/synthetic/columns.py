@@ -1,0 +1,115 @@
+"""A released column: how to turn the model's bins back into values."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpcloak.catalog.model import MOMENTS, Type
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.plan.coding import Bins, Codes, Leaves, from_axis, on_axis
+from dpcloak.plan.noisy import Floats
+
+_REDRAWS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    name: str
+    type: Type
+    bins: Bins
+    weights: Floats
+    """Each leaf's chance within its bin."""
+    step: float
+    """Values between two edges are multiples of this, unless it is zero."""
+    ordered: bool
+
+    def values(self, bins: Codes, rng: np.random.Generator) -> pa.Array:
+        order = np.lexsort([self.bins.of_leaf])
+        order = order[self.weights[order] > 0]
+        starts = np.searchsorted(self.bins.of_leaf[order], np.arange(self.bins.size + 1))
+        reached = np.append(0, np.cumsum(self.weights[order]))
+        # Evenly spaced within each bin, in a random order, so that its leaves get their shares.
+        shuffled, counts = (
+            np.lexsort([rng.random(len(bins)), bins]),
+            np.bincount(bins, minlength=self.bins.size),
+        )
+        ranks = np.empty(len(bins))
+        ranks[shuffled] = np.arange(len(bins)) - np.repeat(np.cumsum(counts) - counts, counts)
+        shares = (ranks + rng.random(self.bins.size)[bins]) / counts[bins]
+        first, last = starts[bins], starts[bins + 1]
+        places = np.searchsorted(reached, reached[first] + shares * (reached[last] - reached[first]), "right")
+        return self.of_leaves(order[np.clip(places - 1, first, last - 1)], rng)
+
+    def of_leaves(self, leaves: Codes, rng: np.random.Generator) -> pa.Array:
+        points, size = self.bins.leaves.points, self.bins.leaves.size
+        between = (leaves >= len(points)) & (leaves < size - 1)
+        drawn = self._between(leaves[between] - len(points), rng) if between.any() else points[:0]
+        places = np.where(between, len(points) + np.cumsum(between) - 1, leaves)
+        return pa.concat_arrays([points, drawn]).take(pa.array(places, mask=leaves == size - 1))
+
+    def _between(self, cells: Codes, rng: np.random.Generator) -> pa.Array:
+        edges, spikes = self.bins.leaves.edges, on_axis(self.bins.leaves.points)
+        places, open_ = np.zeros(len(cells)), np.ones(len(cells), dtype=bool)
+        for _ in range(_REDRAWS):  # a spike's rows are counted apart
+            places[open_] = self._uniform(edges[cells[open_]], edges[cells[open_] + 1], rng)
+            open_ &= np.isin(places, spikes)
+        return from_axis(places, ARROW_TYPES[self.type])
+
+    def _uniform(self, low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
+        shares = rng.random(len(low))
+        if not self.step:
+            return low * (1 - shares) + high * shares
+        first, end = (np.ceil(edge / self.step - 1e-6) for edge in (low, high))
+        steps = first + np.floor(shares * (end - first))
+        # Dividing gives 0.3 where multiplying would give 0.30000000000000004.
+        rounded = steps * self.step if self.step >= 1 else steps / round(1 / self.step)
+        return np.where(end > first, rounded, low)
+
+    def labels(self) -> list[str]:
+        return [self._label((self.bins.of_leaf == n) & (self.weights > 0)) for n in range(self.bins.size)]
+
+    def _label(self, members: NDArray[np.bool_]) -> str:
+        points, edges = self.bins.leaves.points, self.bins.leaves.edges
+        if members[-1]:
+            return "NULL"
+        listed, cells = points.filter(members[: len(points)]), np.flatnonzero(members[len(points) : -1])
+        if len(listed) == 1 and not len(cells):
+            return _text(listed[0].as_py())
+        if not self.ordered:
+            return f"{len(listed)} rare values"
+        ends = np.concatenate(
+            [on_axis(listed), edges[cells], np.maximum(edges[cells + 1] - self.step, edges[cells])]
+        )
+        ends = from_axis(np.array([ends.min(), ends.max()]), ARROW_TYPES[self.type])
+        return " to ".join(dict.fromkeys(map(_text, ends.to_pylist())))
+
+    def to_json(self) -> dict[str, Any]:
+        points = self.bins.leaves.points
+        return {
+            "name": self.name,
+            "type": str(self.type),
+            "points": [value.isoformat() if self.type in MOMENTS else value for value in points.to_pylist()],
+            "edges": self.bins.leaves.edges.tolist(),
+            "bin_of_leaf": self.bins.of_leaf.tolist(),
+            "weights": self.weights.tolist(),
+            "step": self.step,
+            "ordered": self.ordered,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Decoder":
+        kind = Type(stored["type"])
+        points = pa.array(stored["points"], pa.string() if kind in MOMENTS else ARROW_TYPES[kind])
+        leaves = Leaves(points.cast(ARROW_TYPES[kind]), np.array(stored["edges"], dtype=np.float64))
+        bins = Bins(leaves, np.array(stored["bin_of_leaf"], dtype=np.intp))
+        return cls(stored["name"], kind, bins, np.array(stored["weights"]), stored["step"], stored["ordered"])
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}" if math.isfinite(value) else str(value)
+    return str(value).removesuffix(" 00:00:00")

@@ -1,0 +1,135 @@
+"""Measuring each column alone: which values it has, how round they are, and how many rows each has.
+
+Every step is one histogram or one selection of keys, whose cells follow from earlier noisy results.
+"""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import NUMBERS, Type
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.private_records import PrivateRecords
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.plan.coding import Leaves, Roundness, from_axis, on_axis
+from dpcloak.plan.noisy import Floats
+from dpcloak.releases.synthetic import ranges
+from dpcloak.releases.synthetic.binning import Counted
+from dpcloak.releases.synthetic.plan import Plan, Source
+from dpcloak.releases.synthetic.rules import cuts_for
+from dpcloak.releases.synthetic.shares import CATEGORIES, COUNTS, MOST_ZOOMS, ROUNDNESS, SPIKES, key_selection
+from dpcloak.releases.wallet import Wallet
+
+_STEPS = {
+    Type.FLOAT: (1.0, 0.1, 0.01, 0.001, 1e-4, 1e-5, 1e-6),
+    Type.TIMESTAMP: (86_400.0, 3600.0, 60.0, 1.0),
+}
+_MOST_SPIKES, _MOST_CATEGORIES = 400, 100_000
+_NO_EDGES = np.zeros(0)
+_STRAY = 1e-4
+"""The chance that noise alone puts a column's values where it has none."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    plan: Plan
+    cells: PrivateCells
+    records: PrivateRecords
+    wallet: Wallet
+    unit: float
+    """What the parts in `shares.py` are parts of."""
+
+    def learn(self, source: Source) -> Counted:
+        cuts = cuts_for(source, self.plan.impossible.values())
+        if source.listed is not None:
+            return replace(self._counted(source, Leaves(source.listed, _NO_EDGES)), cuts=cuts)
+        if not source.ordered:
+            points, threshold = self._selected(source, CATEGORIES, _MOST_CATEGORIES)
+            return replace(self._counted(source, Leaves(points, _NO_EDGES)), threshold=threshold)
+        return replace(self._numbers(source, cuts), cuts=cuts)
+
+    def _take(self, part: float) -> Fraction:
+        return self.wallet.take(part * self.unit)
+
+    def _counted(self, source: Source, leaves: Leaves) -> Counted:
+        share = self._take(COUNTS)
+        noisy = self.records.histogram(source.value, leaves, share, f"values of {source.name}")
+        live = np.ones(leaves.size, dtype=bool)
+        live[-1] = noisy.values[-1] > noisy.margin(2e-3) or leaves.size == 1
+        return Counted(source, leaves, noisy, self.records.deviation(share), live, noisy.values.copy())
+
+    def _selected(self, source: Source, part: float, most: int) -> tuple[pa.Array, float]:
+        selection = key_selection(self.plan, self.cells.allotment, self._take(part))
+        alone = self.cells.changed(open_keys=(source.value,))
+        keys, _ = alone.select_keys(selection, f"common values of {source.name}", most)
+        return keys[0].combine_chunks().drop_null(), selection.threshold_in_people
+
+    def _numbers(self, source: Source, cuts: Floats) -> Counted:
+        """Spikes are counted apart, and the cells between them are split where the rest is dense."""
+        step, declared = self._step(source), ranges.places_of(source.facts.bins or [], source.facts.type)
+        widest = edges = ranges.first_edges(source.facts, step)
+        points = self._spikes(source, widest)
+        declared = declared[(widest[0] < declared) & (declared < widest[-1])]
+        if len(declared):
+            # The outermost bins need a cell each.
+            outer = [widest[widest < declared[0]][-1], widest[widest > declared[-1]][0]]
+            declared = np.append(declared, outer)
+        earlier: tuple[Floats, Floats] | None = None
+        for _ in range(MOST_ZOOMS):
+            edges = np.unique([*edges, *declared, *cuts[(edges[0] < cuts) & (cuts < edges[-1])]])
+            counted, between = self._counted(source, Leaves(points, edges)), slice(len(points), -1)
+            counts, deviation = counted.noisy.values[between], counted.deviation
+            if earlier:
+                sizes = ranges.later_sizes(edges, counts, deviation, *earlier)
+            else:
+                sure = counted.noisy.margin(2 * _STRAY / len(counts))
+                sizes = ranges.first_sizes(edges, counts, on_axis(points), sure, deviation)
+            if (finer := ranges.refined(edges, sizes, deviation, step)) is None:
+                break
+            earlier, edges = (edges, sizes), finer
+        if (
+            not sizes.any()
+            and not len(points)
+            and not counted.live[-1]
+            and None not in (source.facts.min, source.facts.max)
+        ):
+            sizes = (
+                np.diff(edges) / (edges[-1] - edges[0]) * max(counts.sum(), 1)
+            )  # the range is all that is known
+        counted.sizes[between], counted.live[between] = sizes, sizes > 0
+        counted.live[-1] |= not counted.live.any()
+        return replace(counted, step=step)
+
+    def _step(self, source: Source) -> float:
+        """What nearly all values are multiples of, such as a cent. Zero if there is no such thing."""
+        if source.facts.type not in _STEPS:
+            return 1.0
+        steps = _STEPS[source.facts.type]
+        noisy = self.records.histogram(
+            source.value, Roundness(steps), self._take(ROUNDNESS), f"roundness of {source.name}"
+        )
+        counts, noticed = noisy.values[:-1], noisy.margin(1e-3)
+        # Of values that are not round at all, a few look so by chance.
+        finest = np.flatnonzero(counts > max(noticed, counts.sum() / 100))
+        return steps[finest[-1]] if len(finest) and finest[-1] < len(steps) else 0.0
+
+    def _spikes(self, source: Source, widest: Floats) -> pa.Array:
+        if self.cells.allotment.key_delta:
+            return self._selected(source, SPIKES, _MOST_SPIKES)[0]
+        # With no δ, only public candidates can be tried: the range's ends, and numbers of three digits.
+        kind = source.facts.type
+        if kind not in NUMBERS:
+            return pa.array([], ARROW_TYPES[kind])
+        digits = np.arange(-999.0, 1000)
+        places = [digits * 10**power for power in range(7)] + [digits / 10**power for power in (1, 2, 3)]
+        ends = ranges.places_of(
+            [end for end in (source.facts.min, source.facts.max) if end is not None], kind
+        )
+        tried = np.unique(np.concatenate([*places, ends]))
+        candidates = from_axis(tried[(widest[0] <= tried) & (tried < widest[-1])], ARROW_TYPES[kind]).unique()
+        noisy = self.records.histogram(
+            source.value, Leaves(candidates, _NO_EDGES), self._take(SPIKES), f"common values of {source.name}"
+        )
+        return candidates.filter(noisy.values[:-1] > noisy.margin(20 * _STRAY / len(noisy.values)))

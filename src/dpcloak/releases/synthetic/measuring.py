@@ -1,0 +1,98 @@
+"""The order of a synthesis's measurements: the cap, each column, the marginals, and a check of the result."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+
+from dpcloak.curator.choices import CapSearch
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.plan.coding import Bins
+from dpcloak.plan.expression import TRUE
+from dpcloak.plan.noisy import Noisy
+from dpcloak.releases.graphical.evidence import Evidence
+from dpcloak.releases.graphical.model import Model
+from dpcloak.releases.synthetic import shares
+from dpcloak.releases.synthetic.binning import Counted, all_bins, leaf_weights
+from dpcloak.releases.synthetic.columns import Decoder
+from dpcloak.releases.synthetic.findings import Findings
+from dpcloak.releases.synthetic.learning import Learner
+from dpcloak.releases.synthetic.methods import METHODS, Fitting, Progress
+from dpcloak.releases.synthetic.plan import Plan
+from dpcloak.releases.synthetic.rules import possible_cells
+from dpcloak.releases.wallet import Wallet
+from dpcloak.sql.measured import Measured
+from dpcloak.sql.measuring.sums import Sums
+from dpcloak.sql.planning.measures import ALL_ROWS, CountMeasure
+
+_TYPICAL_CELLS = 100
+_FINAL_SWEEPS = 40
+
+
+def measure(plan: Plan, method: str, cells: PrivateCells, progress: Progress) -> Findings:
+    wallet, unit = Wallet(), shares.column_unit(plan, method)
+    checking, typical = wallet.take(shares.CHECK), shares.typical_round(plan)
+    cap = plan.cap or _choose_cap(cells, wallet.take(shares.CAP), typical)
+    all_rows = None if plan.one_row else _count_rows(cells, wallet.take(shares.ROWS))
+    records = cells.records(cap)
+    learner, counted = Learner(plan, cells, records, wallet, unit), []
+    for number, source in enumerate(plan.sources, start=1):
+        progress(f"Measuring column {number} of {len(plan.sources)}")
+        counted.append(learner.learn(source))
+
+    bins = all_bins(counted, records.deviation(typical))
+    data = records.coded([source.value for source in plan.sources], bins)
+    fitting = Fitting(plan, data, wallet, [own.size for own in bins])
+    for index, (column, own) in enumerate(zip(counted, bins, strict=True)):
+        if own.size >= column.leaves.size - 1:
+            totals = np.bincount(own.of_leaf, column.noisy.values * column.live).astype(np.float64)
+            fitting.evidence.add((index,), totals, column.deviation)
+        else:
+            fitting.measure((index,), shares.BINS * unit)
+    if plan.impossible:
+        columns, rng = _decoders(counted, bins, fitting.model(5), fitting.evidence), np.random.default_rng(0)
+        for allowed in filter(
+            None, (possible_cells(rule, columns, rng) for rule in plan.impossible.values())
+        ):
+            fitting.rule_out(allowed)
+    METHODS[method](fitting, progress)
+
+    progress("Checking the model")
+    model, evidence = fitting.model(_FINAL_SWEEPS), fitting.evidence
+    few = (scope for size in (1, 2) for scope in itertools.combinations(fitting.columns, size))
+    checked = list(dict.fromkeys([*few, *(scope for scope in plan.marginals if scope in evidence)]))
+    errors = data.errors(
+        {s: model.marginal(s) * evidence.total for s in checked}, checking, "errors of the model"
+    )
+    rows = evidence.total
+    if all_rows and all_rows.values[0] > rows + all_rows.margin(0.2):
+        rows = float(all_rows.values[0])
+    columns = _decoders(counted, bins, model, evidence)
+    return Findings(counted, columns, model, evidence, cap, rows, checked, errors)
+
+
+def _choose_cap(cells: PrivateCells, share: Fraction, typical: Fraction) -> int:
+    """A higher cap adds noise to every cell of a marginal, and restores one row for each person above it."""
+    above = round(_TYPICAL_CELLS * cells.allotment.deviation(typical))
+    return cells.values(TRUE).choose_cap(share, "cap for rows", CapSearch(1, 2**20, above, 6, True))
+
+
+def _count_rows(cells: PrivateCells, share: Fraction) -> Noisy:
+    """One number can afford a far higher cap than the marginals."""
+    measured, count = Measured(), CountMeasure("all rows", share, None, ALL_ROWS, False)
+    Sums(measured, one_row=False).measure(cells.changed(columns=(ALL_ROWS,)), [count], [])
+    return measured.counts[ALL_ROWS]
+
+
+def _decoders(counted: list[Counted], bins: list[Bins], model: Model, evidence: Evidence) -> list[Decoder]:
+    return [
+        Decoder(
+            column.source.name,
+            column.source.facts.type,
+            own,
+            leaf_weights(column, own, model.marginal((index,)) * evidence.total),
+            column.step,
+            column.source.ordered,
+        )
+        for index, (column, own) in enumerate(zip(counted, bins, strict=True))
+    ]

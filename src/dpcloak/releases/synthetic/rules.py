@@ -1,0 +1,78 @@
+"""SQL conditions on synthetic rows. They steer the model where they can; a last check on the rows decides."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpcloak.catalog.model import Type
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.public import evaluate
+from dpcloak.plan.expression import Expr, conjuncts
+from dpcloak.plan.noisy import Floats
+from dpcloak.releases.graphical.model import Factor
+from dpcloak.releases.graphical.tables import ratio
+from dpcloak.releases.synthetic.columns import Decoder
+from dpcloak.releases.synthetic.plan import Source
+from dpcloak.releases.synthetic.ranges import places_of
+
+_PROBES = 24
+_MOST_CELLS = 20_000
+
+
+def holds(condition: Expr, rows: pa.Table) -> NDArray[np.bool_]:
+    used = rows.select([column.value for column in condition.columns()])
+    return np.asarray(evaluate([condition], used)[0].fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def _comparisons(name: str, conditions: Iterable[Expr]) -> Iterable[tuple[str, Expr]]:
+    """Each comparison of the column with a constant of its type."""
+    for node in (node for condition in conditions for node in condition.walk()):
+        if node.op in ("=", "<>", "<", "<=", ">", ">=", "in") and node.args[0].value == name:
+            yield from (
+                (node.op, arg) for arg in node.args[1:] if arg.op == "literal" and arg.value is not None
+            )
+
+
+def cuts_for(source: Source, rules: Iterable[Expr]) -> Floats:
+    """The first value on the far side of each constant that the column is compared with."""
+    cuts = []
+    for op, constant in _comparisons(source.name, rules) if source.ordered else ():
+        [place] = places_of([constant.value], constant.type)
+        after = place + 1 if constant.type in (Type.INT, Type.DATE) else np.nextafter(place, np.inf)
+        cuts += {"<": [place], ">=": [place], "<=": [after], ">": [after]}.get(op, [place, after])
+    return np.unique(np.array(cuts, dtype=np.float64))
+
+
+def possible_cells(rule: Expr, columns: Sequence[Decoder], rng: np.random.Generator) -> Factor | None:
+    """Zero in the cells where every row that was tried breaks the rule. None if there is no such cell."""
+    names = {column.value for column in rule.columns()}
+    scope = tuple(index for index, column in enumerate(columns) if column.name in names)
+    shape = [columns[index].bins.size for index in scope]
+    if math.prod(shape) > _MOST_CELLS:
+        return None
+    cells = np.tile(np.indices(shape).reshape(len(shape), -1), _PROBES)
+    rows = pa.table(
+        {columns[i].name: columns[i].values(bins, rng) for i, bins in zip(scope, cells, strict=True)}
+    )
+    broken = holds(rule, rows).reshape(_PROBES, *shape).all(axis=0)
+    return (scope, np.where(broken, 0.0, 1.0)) if broken.any() else None
+
+
+def narrowed(column: Decoder, condition: Expr, rng: np.random.Generator) -> tuple[Decoder, Floats]:
+    """Without the leaves that cannot meet the condition's parts about this column; and what each bin keeps."""
+    weights, leaves = column.weights, column.bins.leaves
+    for part in conjuncts(condition):
+        if {found.value for found in part.columns()} == {column.name}:
+            tried = np.arange(leaves.size).repeat(_PROBES if len(leaves.edges) else 1)
+            named = pa.array(
+                [c.value for _, c in _comparisons(column.name, [part])], ARROW_TYPES[column.type]
+            )
+            values = pa.concat_arrays([column.of_leaves(tried, rng), named])
+            passed = np.append(tried, leaves.codes(named))[holds(part, pa.table({column.name: values}))]
+            weights = weights * np.isin(np.arange(leaves.size), passed)
+    kept = np.bincount(column.bins.of_leaf, weights).astype(np.float64)
+    return replace(column, weights=ratio(weights, kept[column.bins.of_leaf])), kept

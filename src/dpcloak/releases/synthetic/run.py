@@ -1,0 +1,78 @@
+"""One request for a synthetic table, from its price to its stored answer."""
+
+from typing import Any
+
+from dpcloak.answer import Answer
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.session import Session
+from dpcloak.errors import Error
+from dpcloak.plan.cells import CellSpec
+from dpcloak.plan.price import WHOLE, Offer, Terms
+from dpcloak.releases.synthetic import shares
+from dpcloak.releases.synthetic.findings import answer_for
+from dpcloak.releases.synthetic.measuring import measure
+from dpcloak.releases.synthetic.methods import Progress
+from dpcloak.releases.synthetic.plan import Plan, Source
+from dpcloak.releases.wallet import Wallet
+
+
+def run(
+    curator: Curator,
+    plan: Plan,
+    method: str,
+    rows: int | None,
+    offer: Offer,
+    *,
+    fresh: bool,
+    progress: Progress,
+) -> Answer:
+    request = {"kind": "synthetic", "method": method, **plan.shape}
+    replay_key = curator.replay_key(request, [str(offer.amount), str(offer.stated_delta)])
+    if not fresh and (stored := curator.replay(replay_key)):
+        return stored[0]
+
+    def synthesise(session: Session) -> list[Answer]:
+        spec = CellSpec(plan.scan, (), ())
+        found = session.with_cells(spec, WHOLE, lambda cells: measure(plan, method, cells, progress))
+        return [answer_for(plan, method, rows, found, session.receipt())]
+
+    return curator.release(request, replay_key, _terms(plan, method, offer), synthesise)[0]
+
+
+def explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[str, Any]:
+    terms, unit = _terms(plan, method, offer), shares.column_unit(plan, method)
+
+    def described(source: Source) -> dict[str, Any]:
+        share = Wallet().take(unit * (shares.SPIKES if source.ordered else shares.CATEGORIES))
+        selects = source.listed is None and terms.selects_keys
+        needed = shares.key_selection(plan, terms.allotment, share).threshold_in_people if selects else None
+        learned = "range and spikes" if source.ordered else "categories"
+        return {
+            "column": source.name,
+            "type": str(source.facts.type),
+            "learned": learned if source.listed is None else None,
+            "smallest_group": needed,
+        }
+
+    return curator.quote(terms) | {
+        "kind": "synthetic",
+        "method": method,
+        "columns": [*map(described, plan.sources)],
+        "left_out": list(plan.left_out),
+        "cap": plan.cap,
+        "margin": terms.allotment.noise(shares.typical_round(plan)).smooth_margin(0.05) * (plan.cap or 1),
+    }
+
+
+def _terms(plan: Plan, method: str, offer: Offer) -> Terms:
+    """With dozens of measurements, Gaussian noise is the smaller wherever there is a δ."""
+    if method != "aim" and (plan.target is not None or plan.marginals):
+        raise Error(f"The method {method} cannot be steered. Leave out --target and --marginal, or use aim.")
+    unknown = [source for source in plan.sources if source.listed is None]
+    if texts := [source.name for source in unknown if not source.ordered]:
+        offer.require_delta(
+            f"The values of {', '.join(texts)} are not public, so they must be selected privately.",
+            "Declare `values` in dpcloak.toml, leave the columns out with --exclude",
+        )
+    concentrated = True in offer.families or bool(offer.stated_delta)
+    return offer.terms(concentrated=concentrated, selects_keys=bool(unknown and offer.delta))

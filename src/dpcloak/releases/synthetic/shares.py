@@ -1,0 +1,33 @@
+"""How a synthesis splits its price."""
+
+from fractions import Fraction
+
+from dpcloak.privacy.allotment import Allotment
+from dpcloak.privacy.selection import KeySelection
+from dpcloak.releases.synthetic.plan import Plan
+from dpcloak.sql.planning.planner import MAX_KEYS_PER_PERSON
+
+# Of the whole price.
+CAP, ROWS, CHECK = 0.01, 0.02, 0.02
+
+# Of one column's even part of the price. What is not needed goes to the marginals.
+COUNTS, CATEGORIES, SPIKES, ROUNDNESS, BINS = 0.05, 0.3, 0.12, 0.015, 0.03
+MOST_ZOOMS = 5
+
+ROUNDS_PER_COLUMN = 4
+
+
+def column_unit(plan: Plan, method: str) -> float:
+    """With few pairs to pay for, or none, the columns' own values get up to twice as much."""
+    columns = len(plan.sources)
+    return (2 if method == "independent" else min(2, 1 + 3 / columns)) / columns
+
+
+def key_selection(plan: Plan, allotment: Allotment, share: Fraction) -> KeySelection:
+    selections = sum(source.listed is None for source in plan.sources)
+    return allotment.key_selection(share, 1 if plan.one_row else MAX_KEYS_PER_PERSON, Fraction(1, selections))
+
+
+def typical_round(plan: Plan) -> Fraction:
+    """About what one pair is measured with."""
+    return Fraction(3, 4 * ROUNDS_PER_COLUMN * len(plan.sources))
