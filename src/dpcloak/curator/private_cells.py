@@ -63,9 +63,9 @@ class PrivateCells:
             keys = keys.take(pa.array([*np.flatnonzero(named), None], pa.int64()))
         self.spec = replace(spec, selected=keys)
         if spec.pools_unselected or not spec.columns:
-            del (
-                self._cells
-            )  # made anew if needed: pooling must merge a person's cells before they are bounded
+            # Made anew if needed: pooling must merge a person's cells before they are bounded.
+            cells.drop()
+            del self._cells
         else:
             cells.keep_keys(keys)
         return keys, Noisy.measured(weights[heaviest], selection.noise, 1 / selection.weights[0])

@@ -52,8 +52,20 @@ class Cells:
         self._norms: dict[Norm, str] = {}
         self._people = ""
         self._histograms: dict[Statistic, Buckets] = {}
-        self._cells = shards.keep(self._cells_sql())
+        self._kept: list[str] = []
+        self._cells = self._keep(self._cells_sql())
         self.groups = spec.groups
+
+    def _keep(self, query: str) -> str:
+        self._kept.append(self._shards.keep(query))
+        return self._kept[-1]
+
+    def drop(self, *, but: str = "") -> None:
+        """Free the engine's memory."""
+        for table in self._kept:
+            if table != but:
+                self._shards.drop(table)
+        self._kept = [but] if but else []
 
     def _cells_sql(self) -> str:
         columns, keys = self._spec.columns, ["person", "g", *self._open]
@@ -78,8 +90,8 @@ class Cells:
         else:
             pairs = self._cells
             if self._spec.blocks:
-                pairs = self._shards.keep(f"SELECT DISTINCT person, {keys} FROM {pairs}")
-            held = self._shards.keep(f"SELECT person, count(*) AS t FROM {pairs} GROUP BY person")
+                pairs = self._keep(f"SELECT DISTINCT person, {keys} FROM {pairs}")
+            held = self._keep(f"SELECT person, count(*) AS t FROM {pairs} GROUP BY person")
             by_count = numbered(self._shards, pa.table({"weight": weights}))
             weighted = f"""
                 SELECT {keys}, weight FROM {pairs}
@@ -96,12 +108,11 @@ class Cells:
     def keep_keys(self, keys: pa.Table) -> None:
         """Drop the cells of all other open keys, and number the groups of these."""
         columns = ", ".join(["person", f"i * {self._spec.declared_groups} + g AS g", *self._names.values()])
-        everything = self._cells
-        self._cells = self._shards.keep(
-            f"SELECT {columns} FROM {everything} "
+        self._cells = self._keep(
+            f"SELECT {columns} FROM {self._cells} "
             f"JOIN {numbered(self._shards, keys)} AS s ON {same_open_keys(self._spec, 's')}"
         )
-        self._shards.drop(everything)
+        self.drop(but=self._cells)
         self._norms, self._histograms = {}, {}
         self.groups = keys.num_rows * self._spec.declared_groups
 
@@ -117,7 +128,7 @@ class Cells:
             return
         self._norms = {norm: f"n{index}" for index, norm in enumerate(sql)}
         columns = ", ".join(f"{sql[norm]} AS {name}" for norm, name in self._norms.items())
-        self._people = self._shards.keep(f"SELECT person, {columns} FROM {self._cells} GROUP BY person")
+        self._people = self._keep(f"SELECT person, {columns} FROM {self._cells} GROUP BY person")
 
     def _factor(self, bound: Bound) -> str:
         """What brings a person down to the cap: exactly one for those within it."""

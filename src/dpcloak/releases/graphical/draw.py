@@ -9,8 +9,8 @@ from dpcloak.releases.graphical.model import Model
 
 Codes = NDArray[np.intp]
 _Chances = NDArray[np.float32]
-_MOST_MARKS = 400
-"""A column is balanced against so many values of the others, those that it depends on first."""
+_MOST_MARKS = 8000
+"""Shared among the columns. Each is balanced against so many values of others, those it depends on first."""
 _BATCH_PART = 0.12
 _STABLE_COLUMNS = 16
 """Each column's tilt partly repeats the others'. With more of them than this, it is damped."""
@@ -18,13 +18,13 @@ _STABLE_COLUMNS = 16
 
 def draw(model: Model, rows: int, rng: np.random.Generator) -> list[Codes]:
     """An array for each column. The rows are in no order."""
-    tree, drawn = model.tree, dict[int, Codes]()
+    tree, drawn, most = model.tree, dict[int, Codes](), _MOST_MARKS / max(20, len(model.chances))
     for column in reversed(tree.order):
         given = tree.given[column]
         table = np.moveaxis(model.chances[column], tree.scopes[column].index(column), -1)
         chances = np.broadcast_to(table[tuple(drawn[other] for other in given)], (rows, tree.sizes[column]))
         others = [*given, *(other for other in reversed(drawn) if other not in given)]
-        others = others[: np.searchsorted(np.cumsum(tree.shape(tuple(others))), _MOST_MARKS, side="right")]
+        others = others[: np.searchsorted(np.cumsum(tree.shape(tuple(others))), most, side="right")]
         order = rng.permutation(rows)
         marks = _marks([drawn[other][order] for other in others], tree.shape(tuple(others)), rows)
         drawn[column] = np.empty(rows, dtype=np.intp)

@@ -40,26 +40,27 @@ def total_of(columns: list[Counted]) -> float:
     return max(1.0, float(np.average([column.noisy.values.sum() for column in columns], weights=precisions)))
 
 
-def all_bins(columns: list[Counted], deviation: float) -> list[Bins]:
-    """As many as the noise of a pair's cell, `deviation`, makes worthwhile."""
+def all_bins(columns: list[Counted], deviation: float, cells: float) -> list[Bins]:
+    """As many as the noise of a pair's cell, `deviation`, makes worthwhile, and a model of `cells` can relate."""
     total = total_of(columns)
+    # Two such columns make cells that hold about twice their noise, and a node has room for three or four.
+    wanted = min(0.7 * math.sqrt(total / deviation), (cells / len(columns)) ** (1 / 3.5), _MOST_BINS)
+    wanted = max(round(wanted), _FEWEST_BINS)
     most = max(10, min(_MOST_CATEGORIES, 2 * _MOST_IN_ALL // len(columns)))
     while True:
-        found = [Bins(column.leaves, _bins(column, total, deviation, most)) for column in columns]
+        found = [Bins(column.leaves, _bins(column, total, deviation, wanted, most)) for column in columns]
         if most <= 10 or sum(bins.size for bins in found) <= _MOST_IN_ALL:
             return found
         most = most * 3 // 4
 
 
-def _bins(column: Counted, total: float, deviation: float, most: int) -> Codes:
+def _bins(column: Counted, total: float, deviation: float, wanted: int, most: int) -> Codes:
     """Each leaf's bin. NULL has one to itself, if it occurs."""
     sizes, has_null = projected(column.sizes, total, column.live)[:-1], column.live[-1]
     if not column.live[:-1].any():
         return np.zeros(column.leaves.size, dtype=np.intp)
     if column.source.ordered:
-        # Two such columns then make cells that hold about twice their noise.
-        wanted = min(max(round(0.7 * math.sqrt(total / deviation)), _FEWEST_BINS), _MOST_BINS, most)
-        groups = _in_order(column, sizes, wanted, _LEAST_SIGNAL * deviation)
+        groups = _in_order(column, sizes, min(wanted, most), _LEAST_SIGNAL * deviation)
     else:
         groups = _by_size(sizes, deviation, most)
     groups = np.unique(groups, return_inverse=True)[1]

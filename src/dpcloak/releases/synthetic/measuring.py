@@ -40,7 +40,7 @@ def measure(plan: Plan, method: str, cells: PrivateCells, progress: Progress) ->
         progress(f"Measuring column {number} of {len(plan.sources)}")
         counted.append(learner.learn(source))
 
-    bins = all_bins(counted, records.deviation(typical))
+    bins = all_bins(counted, records.deviation(typical), shares.most_cells(plan, 12 * len(plan.sources)))
     data = records.coded([source.value for source in plan.sources], bins)
     fitting = Fitting(plan, data, wallet, [own.size for own in bins])
     for index, (column, own) in enumerate(zip(counted, bins, strict=True)):

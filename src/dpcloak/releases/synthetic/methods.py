@@ -16,7 +16,7 @@ from dpcloak.releases.graphical.model import Factor, Model
 from dpcloak.releases.graphical.tables import Scope
 from dpcloak.releases.graphical.tree import Tree
 from dpcloak.releases.synthetic.plan import Plan
-from dpcloak.releases.synthetic.shares import ROUNDS_PER_COLUMN
+from dpcloak.releases.synthetic.shares import ROUNDS_PER_COLUMN, most_cells
 from dpcloak.releases.wallet import Wallet
 
 _LISTED = 0.4
@@ -26,7 +26,6 @@ _SLACK = 0.4
 """In deviations of the noise: an error this small in a cell is not worth measuring."""
 _LEAST_SIGNAL = 70
 """The rows should be this many times a round's noise."""
-_MOST_CELLS, _MOST_WORK = 500_000, 10**8
 _EMPHASIS = 3
 _MOST_TRIPLE_CELLS = 10_000
 
@@ -38,8 +37,7 @@ class Fitting:
         self.plan, self.data, self.wallet = plan, data, wallet
         self.evidence, self.tree = Evidence(), Tree.covering(sizes, [])
         self.columns = range(len(sizes))
-        # Comparing all pairs takes time and memory in proportion to cells times bins.
-        self.limit = plan.max_cells or min(_MOST_CELLS, _MOST_WORK / sum(sizes))
+        self.limit = most_cells(plan, sum(sizes))
         self.too_large: set[Scope] = set()
         self._allowed: list[Factor] = []
         self._fitter = Fitter()
@@ -72,8 +70,10 @@ class Fitting:
         return self._fitter.fit(self.tree, self.evidence, self._allowed, sweeps)
 
     def affordable_pairs(self) -> list[Scope]:
+        """The last tenth of the room is kept for cheap links, so that no column is left standing alone."""
         growth, room = self.tree.growth(), max(0, self.limit - self.tree.cells)
-        return [pair for pair in itertools.combinations(self.columns, 2) if growth[pair] <= room]
+        most = max(room - self.limit / 10, min(room, self.limit / 200))
+        return [pair for pair in itertools.combinations(self.columns, 2) if growth[pair] <= most]
 
 
 Progress = Callable[[str], None]

@@ -23,6 +23,11 @@ def column_unit(plan: Plan, method: str) -> float:
     return (2 if method == "independent" else min(2, 1 + 3 / columns)) / columns
 
 
+def most_cells(plan: Plan, bins: int) -> float:
+    """Comparing all pairs takes time and memory in proportion to the cells times the bins of all columns."""
+    return plan.max_cells or min(500_000, 10**8 / bins)
+
+
 def key_selection(plan: Plan, allotment: Allotment, share: Fraction) -> KeySelection:
     selections = sum(source.listed is None for source in plan.sources)
     return allotment.key_selection(share, 1 if plan.one_row else MAX_KEYS_PER_PERSON, Fraction(1, selections))
