@@ -136,8 +136,9 @@ def test_a_target_is_measured_more(town):
 
 
 def test_the_model_stays_within_its_limit(town):
-    release = town.release("synthetic", "t", epsilon=3, max_cells=2000, marginals=["age,wage,start,end"])
-    assert Generator.loads(release._answer._model).model.tree.cells <= 2000
+    wanted = ["age,wage,start,end", "age,wage,hours,start", "wage,hours,start,end"]
+    release = town.release("synthetic", "t", epsilon=3, max_cells=1000, marginals=wanted)
+    assert Generator.loads(release._answer._model).model.tree.cells <= 1000
     assert "did not fit the model" in " ".join(release.warnings)
 
 
