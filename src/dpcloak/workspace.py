@@ -217,7 +217,7 @@ class Workspace:
                 release.save(out, progress=progress)
             if report is not None:
                 release.save_report(report)
-        except (Error, OSError) as failure:
+        except OSError as failure:
             raise Error(
                 f"{failure}\nThe release is paid for and kept: dpcloak ledger show {answer.receipt.id} --out FILE"
             ) from None
@@ -238,7 +238,7 @@ class Workspace:
             raise Error(
                 f"{receipt_id} is a query, not a release. Fetch it with `dpcloak ledger show {receipt_id}`."
             )
-        return SyntheticTable(answer, self._destination)
+        return SyntheticTable._as_first_written(answer, self._destination)
 
     def compare(
         self, table: str, synthetic: Any, *, report: _Path | None = None, progress: _Progress = None

@@ -4,6 +4,7 @@ from datetime import date, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 from support import edit_catalog, make_mall, make_workspace, mall_tables, shop_rows, spent
 
@@ -191,3 +192,66 @@ def test_extreme_values_give_an_ordinary_release(create):
     assert {(row["same"], row["none"], row["last"].year, row["first"].year) for row in rows} == {
         (7.25, None, 9999, 1)
     }
+
+
+def single(create, facts=None, **columns):
+    return create(pa.table(columns), **SINGLE | {"facts": facts or {}})
+
+
+def test_an_empty_outer_bin_stays_near_its_edge(create):
+    workspace = single(create, {"age": {"bins": [18, 30, 45, 65]}}, age=np.arange(1000) % 40 + 20)
+    for _ in range(4):
+        ages = workspace.release("synthetic", "t", epsilon=1, fresh=True).to_pandas().age
+        assert 0 <= ages.min() < ages.max() < 200
+
+
+def test_a_wide_outer_cell_is_not_filled_past_the_real_values(create):
+    workspace = single(create, clock=np.random.default_rng(0).integers(500, 2400, 3000))
+    clock = workspace.release("synthetic", "t", epsilon=1, delta=1e-6).to_pandas().clock
+    assert (clock > 2600).mean() < 0.02 < 0.1 < (clock > 2000).mean()
+
+
+@pytest.mark.parametrize("facts", [{}, {"code": {"values": ["c1", "other"]}}])
+def test_values_that_are_lost_count_as_wrong(create, facts):
+    workspace = single(create, facts, code=[f"c{n // 4}" for n in range(4000)])
+    release = workspace.release("synthetic", "t", epsilon=1, delta=1e-6)
+    assert release.marginals[0]["low"] > 0.9
+    assert release.warnings[0].startswith("code is")
+
+
+def test_a_number_of_rows_does_not_stick_to_the_release(create):
+    workspace = single(create, flag=[True, False] * 500)
+    few = workspace.release("synthetic", "t", epsilon=5, rows=10)
+    assert workspace.fetch_release(few.receipt.id).table.equals(few.table)
+    again = workspace.release("synthetic", "t", epsilon=5)
+    assert again.receipt.replayed
+    assert again.table.num_rows == few.sample().num_rows == pytest.approx(1000, rel=0.05)
+
+
+def test_noise_alone_does_not_make_a_huge_table(create):
+    workspace = single(create, flag=[True] * 100)
+    for _ in range(4):
+        assert workspace.release("synthetic", "t", epsilon=1e-6, delta=0, fresh=True).table.num_rows <= 10_000
+
+
+def test_a_lone_column_with_an_odd_name_survives_a_csv_file(create, tmp_path):
+    workspace = single(create, **{"-x": [1, None] * 2000})
+    workspace.release("synthetic", "t", epsilon=5, out=tmp_path / "s.csv")
+    assert pyarrow.csv.read_csv(tmp_path / "s.csv")[0].null_count == pytest.approx(2000, rel=0.05)
+    (tmp_path / "two.csv").write_text("'-x,other\n" + "1,a\n,b\n" * 50)
+    compared = workspace.compare("t", tmp_path / "two.csv")
+    assert compared["column_distance"] == 0
+    assert compared["warnings"] == ["Not compared, since t has no such column to release: other."]
+
+
+def test_a_copy_of_the_person_in_a_child_table_is_left_out(tmp_path):
+    tables = mall_tables(50)
+    tables["lines"] = tables["lines"].append_column("person", tables["lines"]["order_id"])
+    columns = make_mall(tmp_path, tables).explain_release("synthetic", "lines", epsilon=1)["columns"]
+    assert [column["column"] for column in columns] == ["product", "quantity"]
+
+
+def test_a_text_in_a_rule_is_not_taken_for_a_column(create):
+    workspace = single(create, x=np.arange(2000) % 7)
+    rows = workspace.release("synthetic", "t", epsilon=5, impossible="'x' <> 'a' AND x > 3").to_pandas()
+    assert rows.x.max() == 3

@@ -308,7 +308,9 @@ class Catalog(_Facts):
 
     def identifiers(self, name: str) -> set[str | None]:
         """The table's columns that lead to a person."""
-        return {self.tables[name].person_column, self.tables[name].reference_column, *self.parent_keys(name)}
+        table = self.tables[name]
+        copies = (find_name(other.person, table.columns) for other in self.tables.values() if other.person)
+        return {*copies, table.reference_column, *self.parent_keys(name)}
 
     def parent(self, name: str) -> tuple[str, str] | None:
         """The table and column in which this table finds its person."""

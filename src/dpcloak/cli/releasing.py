@@ -145,6 +145,8 @@ def compare(
     with opened(folder) as workspace:
         with working("Starting") as progress:
             result = workspace.compare(table, file, report=report, progress=progress)
+        for warning in result["warnings"]:
+            note(f"Warning: {warning}")
         marginals = result["marginals"]
         if style is Format.JSON:
             print_json(result)

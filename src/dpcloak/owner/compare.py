@@ -46,7 +46,7 @@ def compare(
     facts = snapshot.catalog.tables[name]
     keys = snapshot.catalog.identifiers(name)
     progress("Reading the rows")
-    synthetic = _read(given, {c: column for c, column in facts.columns.items() if c not in keys}, name)
+    synthetic, notes = _read(given, {c: column for c, column in facts.columns.items() if c not in keys}, name)
     names, real = synthetic.column_names, _rows(snapshot, name, synthetic.column_names)
     if not real.num_rows or not synthetic.num_rows:
         raise Error("One of the two tables has no rows, so there is nothing to compare.")
@@ -60,6 +60,7 @@ def compare(
     pairs = {(scope[0], scope[1]): distance for scope, distance in distances.items() if len(scope) == 2}
     result = {
         "table": name,
+        "warnings": notes,
         "column_distance": float(np.mean([distances[index,] for index in range(len(names))])),
         "pair_distance": float(np.mean([*pairs.values()])) if pairs else None,
         "marginals": [
@@ -78,7 +79,7 @@ def compare(
             )
             for i, c in enumerate(names)
         )
-        parts = [pages.lead(CONFIDENTIAL), pages.paragraph(summary(result))]
+        parts = [pages.lead(CONFIDENTIAL), pages.paragraph(summary(result)), pages.bullets(notes)]
         parts += [pages.heading("Pairs of columns"), pages.pair_map(names, pairs)] if pairs else []
         pages.write_page(
             report,
@@ -96,30 +97,36 @@ def summary(result: dict[str, Any]) -> str:
     )
 
 
-def _read(given: Any, columns: dict[str, Column], name: str) -> pa.Table:
+def _read(given: Any, columns: dict[str, Column], name: str) -> tuple[pa.Table, list[str]]:
     """Loaded like any file of the owner's: once to see its header, and once with the real table's types."""
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(given, str | os.PathLike):
-            path = Path(given).expanduser()
+            if not (path := Path(given).expanduser()).is_file():
+                raise Error(f"There is no file {given}.")
         else:
             pq.write_table(as_arrow("synthetic", given), path := Path(scratch, "synthetic.parquet"))
 
-        def loaded(place: str, settings: dict[str, Any]) -> Snapshot:
-            folder = Folder(Path(scratch, place))
-            init(folder, [NewTable("rows", path, {"public": True} | settings, {})], 1, None, lambda _: None)
-            return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1]
+        def loaded(place: str, settings: dict[str, Any]) -> tuple[Snapshot, list[str]]:
+            folder, table = Folder(Path(scratch, place)), NewTable("rows", path, {"public": True} | settings)
+            notes = init(folder, [table], 1, None, lambda _: None).tables[0].notes
+            return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1], notes
 
-        header = loaded("header", {}).catalog.tables["rows"].columns
-        shared = {c: {"type": str(facts.type)} for c, facts in columns.items() if find_name(c, header)}
+        header = loaded("header", {})[0].catalog.tables["rows"].columns
+        shared = {c: found for c in columns if (found := find_name(c, header) or find_name(f"'{c}", header))}
         if not shared:
             raise Error(f"{path.name} has no column of the table {name}. Check both names.")
-        rows = _rows(loaded("typed", {"columns": shared}), "rows", list(shared))
+        types = {found: {"type": str(columns[c].type)} for c, found in shared.items()}
+        typed, notes = loaded("typed", {"columns": types})
+        rows = _rows(typed, "rows", list(types))
+    notes = [note for note in notes if note.startswith(path.name)]
+    if unmatched := [found for found in header if found not in types]:
+        notes.append(f"Not compared, since {name} has no such column to release: {', '.join(unmatched)}.")
     # Without the apostrophes that keep spreadsheets from running text.
     texts = (
         pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
         for c in rows.columns
     )
-    return pa.table([*texts], names=rows.column_names)
+    return pa.table([*texts], names=list(shared)), notes
 
 
 def _rows(snapshot: Snapshot, table: str, columns: list[str]) -> pa.Table:

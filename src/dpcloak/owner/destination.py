@@ -11,7 +11,13 @@ from dpcloak.pages import require_plots
 
 def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
     """Refuses what cannot be written, and what would replace or join the workspace's own data."""
-    path = Path(wanted).expanduser().resolve()
+    try:
+        path = Path(wanted).expanduser().resolve()
+        path.exists()
+    except (TypeError, ValueError, OSError):
+        raise Error(
+            f"{str(wanted)[:60]!r} cannot be a file's name. Give one such as out{suffixes[0]}."
+        ) from None
     if path.suffix.lower() not in suffixes:
         raise Error(f"Cannot write {wanted}: its name must end in {' or '.join(suffixes)}.")
     if suffixes == (".html",):

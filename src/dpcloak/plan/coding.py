@@ -37,10 +37,16 @@ class Leaves:
 
     points: pa.Array
     edges: Floats
+    strict: bool = False
+    """Values that are no point and lie between no edges get one more leaf, after NULL's."""
 
     @property
     def size(self) -> int:
-        return len(self.points) + max(0, len(self.edges) - 1) + 1
+        return self.null + 1 + self.strict
+
+    @property
+    def null(self) -> int:
+        return len(self.points) + max(0, len(self.edges) - 1)
 
     def codes(self, values: pa.Array) -> Codes:
         listed = pc.index_in(values, self.points).fill_null(-1).to_numpy()
@@ -48,8 +54,10 @@ class Leaves:
         if len(self.edges):
             places = on_axis(values)
             between = len(self.points) + np.searchsorted(self.edges[1:-1], places, side="right")
-            others = np.where(np.isnan(places), others, between)
-        return np.where(listed >= 0, listed, others).astype(np.intp)
+            inside = (self.edges[0] <= places) & (places < self.edges[-1])
+            others = np.where(inside | (not self.strict), between, others)
+        missing = values.is_null().to_numpy(zero_copy_only=False)
+        return np.where(listed >= 0, listed, np.where(missing, self.null, others)).astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,4 +34,7 @@ def _inert(rows: pa.Table) -> pa.Table:
         return pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
 
     columns = [guarded(column) if column.type == pa.string() else column for column in rows.columns]
+    if len(columns) == 1:
+        # A lone NULL would be a blank line, which readers skip.
+        columns = [columns[0].cast(pa.string()).fill_null("")]
     return pa.table(columns, names=guarded(pa.array(rows.column_names)).to_pylist())

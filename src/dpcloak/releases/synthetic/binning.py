@@ -117,6 +117,7 @@ def leaf_weights(column: Counted, bins: Bins, totals: Floats) -> Floats:
             members &= live
         elif members[:-1].any():
             members[-1] = False
+            members = _innermost(members, column.leaves)
         if len(column.leaves.edges):
             # The learner has set the empty ones aside, and cells differ in width.
             sizes = np.maximum(counts[members], 1e-9)
@@ -127,6 +128,14 @@ def leaf_weights(column: Counted, bins: Bins, totals: Floats) -> Floats:
         trust = max(0.0, 1 - (len(gaps) - 1) * column.deviation**2 / max(gaps @ gaps, 1e-300))
         weights[members] = projected(trust * gaps, max(total, 1.0)) / max(total, 1.0)
     return weights
+
+
+def _innermost(members: NDArray[np.bool_], leaves: Leaves) -> NDArray[np.bool_]:
+    """An outermost declared bin with no sign of any value may reach the type's ends. It keeps its nearest cell."""
+    first, last = len(leaves.points), leaves.null - 1
+    if not len(leaves.edges) or members[first] == members[last]:
+        return members
+    return np.asarray(np.arange(len(members)) == np.flatnonzero(members)[-1 if members[first] else 0])
 
 
 def _within_tails(counts: Floats, level: float) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """A released column: how to turn the model's bins back into values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,12 @@ class Decoder:
         # Dividing gives 0.3 where multiplying would give 0.30000000000000004.
         rounded = steps * self.step if self.step >= 1 else steps / round(1 / self.step)
         return np.where(end > first, rounded, low)
+
+    def checking_bins(self) -> Bins:
+        """With one more bin, for the real values that are never drawn."""
+        lost = self.bins.size
+        of_leaf = np.append(np.where(self.weights > 0, self.bins.of_leaf, lost), lost)
+        return Bins(replace(self.bins.leaves, strict=True), of_leaf)
 
     def labels(self) -> list[str]:
         return [self._label((self.bins.of_leaf == n) & (self.weights > 0)) for n in range(self.bins.size)]

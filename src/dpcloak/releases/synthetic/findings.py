@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
-from dpcloak.plan.noisy import Noisy
+from dpcloak.plan.noisy import Floats, Noisy
 from dpcloak.privacy.costs import WEAK_EPSILON
 from dpcloak.releases.graphical.evidence import Evidence
 from dpcloak.releases.graphical.model import Model
@@ -19,6 +19,8 @@ from dpcloak.releases.synthetic.plan import MAX_ROWS, Plan
 
 _MISS = 0.05
 _POOR = 0.15
+_NOTICEABLE = 0.05
+_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -52,20 +54,27 @@ def answer_for(plan: Plan, method: str, rows: int | None, found: Findings, recei
     about = {
         "table": plan.table,
         "method": method,
-        "rows": min(round(found.rows), MAX_ROWS) if rows is None else rows,
+        "rows": _row_count(found),
+        "asked_rows": rows,
         "impossible": list(plan.impossible),
         "cap": None if plan.one_row else found.cap,
         "total": evidence.total,
         "counts": [evidence.counts((index,)).tolist() for index in range(len(plan.sources))],
         "deviations": [evidence.deviation((index,)) for index in range(len(plan.sources))],
     }
-    warnings = [*_about_columns(found), *_about_model(plan, found, margin, receipt)]
+    warnings = [*_about_columns(found, distances, low), *_about_model(plan, found, margin, receipt)]
     receipt = replace(receipt, notes=[note for note in receipt.notes if note != CLIPPING_NOTE])
     model = Generator(found.columns, found.model, about).dumps()
     return Answer(table, {"distance": (pa.array(low), pa.array(high))}, warnings, receipt, model)
 
 
-def _about_columns(found: Findings) -> Iterator[str]:
+def _row_count(found: Findings) -> int:
+    """Where noise drowns the count, it could be billions."""
+    noise = min(column.deviation * column.leaves.size**0.5 for column in found.counted)
+    return min(round(found.rows), MAX_ROWS if found.evidence.total > 4 * noise else _FEW_ROWS)
+
+
+def _about_columns(found: Findings, distances: Floats, least: Floats) -> Iterator[str]:
     for index, column in enumerate(found.counted):
         name = column.source.name
         if not column.live[:-1].any():
@@ -77,6 +86,12 @@ def _about_columns(found: Findings) -> Iterator[str]:
             yield (
                 f"{name} is NULL in {found.model.marginal((index,))[-1]:.1%} of rows: where it is missing, or has a "
                 f"value that fewer than about {column.threshold:,.0f} people share. Declaring its `values` keeps those."
+            )
+        elif least[index] > _NOTICEABLE:
+            yield (
+                f"{name} is wrong in about {distances[index]:.0%} of rows. Values are lost where they are too thinly "
+                "spread to stand out from the noise, or lie outside those declared. Check its entry in dpcloak.toml, "
+                "or spend a larger ε."
             )
 
 

@@ -114,5 +114,8 @@ class Generator:
 
 def _too_rare(where: str | None) -> Error:
     if where is None:
-        return Error("Nearly every row of the model is declared impossible. Check those conditions.")
+        return Error(
+            "Nearly every row of the model is declared impossible, so it gives none. A rule describes the rows that "
+            "must NOT appear. Correct it and release again; this charge stands."
+        )
     return Error("The model has next to no rows that meet this condition. Check its values, or widen it.")

@@ -86,7 +86,8 @@ class Learner:
             else:
                 sure = counted.noisy.margin(2 * _STRAY / len(counts))
                 sizes = ranges.first_sizes(edges, counts, on_axis(points), sure, deviation)
-            if (finer := ranges.refined(edges, sizes, deviation, step)) is None:
+            finer, gains = ranges.refined(edges, sizes, deviation, step, widest[[0, -1]])
+            if not gains and (earlier or not sizes.any()):
                 break
             earlier, edges = (edges, sizes), finer
         if (

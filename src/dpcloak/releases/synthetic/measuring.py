@@ -41,8 +41,8 @@ def measure(plan: Plan, method: str, cells: PrivateCells, progress: Progress) ->
         counted.append(learner.learn(source))
 
     bins = all_bins(counted, records.deviation(typical), shares.most_cells(plan, 12 * len(plan.sources)))
-    data = records.coded([source.value for source in plan.sources], bins)
-    fitting = Fitting(plan, data, wallet, [own.size for own in bins])
+    values = [source.value for source in plan.sources]
+    fitting = Fitting(plan, records.coded(values, bins), wallet, [own.size for own in bins])
     for index, (column, own) in enumerate(zip(counted, bins, strict=True)):
         if own.size >= column.leaves.size - 1:
             totals = np.bincount(own.of_leaf, column.noisy.values * column.live).astype(np.float64)
@@ -61,13 +61,16 @@ def measure(plan: Plan, method: str, cells: PrivateCells, progress: Progress) ->
     model, evidence = fitting.model(_FINAL_SWEEPS), fitting.evidence
     few = (scope for size in (1, 2) for scope in itertools.combinations(fitting.columns, size))
     checked = list(dict.fromkeys([*few, *(scope for scope in plan.marginals if scope in evidence)]))
-    errors = data.errors(
-        {s: model.marginal(s) * evidence.total for s in checked}, checking, "errors of the model"
+    columns = _decoders(counted, bins, model, evidence)
+    del fitting  # it holds a copy of the table
+    errors = records.coded(values, [column.checking_bins() for column in columns]).errors(
+        {s: np.pad(model.marginal(s), (0, 1)) * evidence.total for s in checked},
+        checking,
+        "errors of the model",
     )
     rows = evidence.total
     if all_rows and all_rows.values[0] > rows + all_rows.margin(0.2):
         rows = float(all_rows.values[0])
-    columns = _decoders(counted, bins, model, evidence)
     return Findings(counted, columns, model, evidence, cap, rows, checked, errors)
 
 

@@ -119,12 +119,13 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
         t for t in table.impossible if {c.value for c in bind_condition(t, every).columns()} <= {*kinds}
     ]
     rules = _few([*declared, *_listed(settings.impossible)], "impossible combinations")
+    cap = whole(settings.max_rows, "max_rows", 1, 2**20)
     return Plan(
         name,
         Scan(name, tuple((value, c) for c, value in stored.items())),
         sources,
         tuple(c for c in chosen if c in keys),
-        1 if table.one_row_per_person else whole(settings.max_rows, "max_rows", 1, 2**20),
+        1 if table.one_row_per_person else cap,
         table.one_row_per_person,
         None if settings.target is None else names.index(_one(settings.target, names)),
         tuple(dict.fromkeys(_scope(marginal, names) for marginal in _few(settings.marginals, "marginals"))),
@@ -134,7 +135,8 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
 
 
 def whole(number: int | None, name: str, least: int, most: int) -> int | None:
-    if number is not None and not (isinstance(number, Integral) and least <= number <= most):
+    is_whole = isinstance(number, Integral) and not isinstance(number, bool)
+    if number is not None and not (is_whole and least <= number <= most):
         raise Error(f"{name} must be a whole number from {least:,} to {most:,}. Or leave it out.")
     return None if number is None else int(number)
 

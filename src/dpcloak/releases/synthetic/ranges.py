@@ -15,7 +15,9 @@ _ROUND = np.array([1.0, 2.0, 5.0])
 _YEARS = ["0001", "1000", "1800", *map(str, range(1900, 2101, 5)), "3000", "10000"]
 _LIKELY = 2
 """Deviations of the noise by which a cell stands out."""
+_REVIVED = 2.7
 _MOST_PARTS = 20
+_OUTER_PARTS = 3
 _FINEST_SHARE = 1 / 40
 _LEAST_SIGNAL = 5
 """A cell is split into parts that should each hold this many deviations of the noise."""
@@ -64,7 +66,9 @@ def first_sizes(edges: Floats, counts: Floats, spikes: Floats, sure: float, devi
 def later_sizes(edges: Floats, counts: Floats, deviation: float, earlier: Floats, sizes: Floats) -> Floats:
     """Within the cells between the `earlier` edges that had a size. A thin tail counts by its sum."""
     parents = np.searchsorted(earlier, edges[:-1], side="right") - 1
-    found = np.zeros(len(counts))
+    # A cell outside those that had a size is measured for the first time as one, and needs more to stand out.
+    known = np.pad(sizes, 1)[parents + 1] > 0
+    found = np.where(~known & (counts > _REVIVED * deviation), counts, 0)
     for parent in np.flatnonzero(sizes):
         cells = np.flatnonzero(parents == parent)
         if len(cells) == 1:
@@ -79,16 +83,36 @@ def later_sizes(edges: Floats, counts: Floats, deviation: float, earlier: Floats
     return found
 
 
-def refined(edges: Floats, counts: Floats, deviation: float, step: float) -> Floats | None:
-    """With the full cells split, and those whose count is zero merged or cut off. None if that gains little."""
-    total = counts.sum()
+def refined(
+    edges: Floats, counts: Floats, deviation: float, step: float, ends: Floats
+) -> tuple[Floats, bool]:
+    """With the full cells split and the empty ones merged; and whether measuring that is likely to gain much.
+
+    One more cell on each side, within the `ends`, takes in the tail, whose parts may be too thin to be seen alone.
+    """
+    live, total = np.flatnonzero(counts), counts.sum()
+    if not len(live):
+        return edges, False
     parts = np.minimum(counts // max(_LEAST_SIGNAL * deviation, total * _FINEST_SHARE), _MOST_PARTS)
-    cuts = {
-        cell: _cuts(edges[cell], edges[cell + 1], parts[cell], step) for cell in np.flatnonzero(parts >= 2)
-    }
-    if sum(counts[cell] for cell, inner in cuts.items() if len(inner)) <= total / 4:
-        return None
-    return np.unique(np.concatenate([edges[:-1][counts > 0], edges[1:][counts > 0], *cuts.values()]))
+    dense = np.flatnonzero(parts >= 2)
+    low, high = edges[live[0]], edges[live[-1] + 1]
+    # The real values may end early in a wide outermost cell, and the rest of it would be filled with made-up ones.
+    wide = [
+        cell
+        for cell in {live[0], live[-1]}
+        if counts[cell] > max(2 * _LIKELY * deviation, total * _FINEST_SHARE)
+        and edges[cell + 1] / 2 - edges[cell] / 2 > (high / 2 - low / 2) / 6
+    ]
+    parts[wide] = np.maximum(parts[wide], _OUTER_PARTS)
+    cuts = {cell: _cuts(edges[cell], edges[cell + 1], parts[cell], step) for cell in {*dense, *wide}}
+    gains = sum(counts[cell] for cell in dense if len(cuts[cell])) > total / 4
+    kept = np.unique(np.concatenate([edges[live], edges[live + 1], *cuts.values()]))
+    with np.errstate(over="ignore"):
+        below, above = low - (kept[1] - low), high + (high - kept[-2])
+    # Few columns cross zero.
+    flanks = [max(below, 0) if low >= 0 else below, min(above, 0) if high <= 0 else above]
+    finer = np.unique([*kept, *np.clip(flanks, *ends)])
+    return finer, gains or any(len(cuts[cell]) for cell in wide)
 
 
 def _cuts(low: float, high: float, parts: float, step: float) -> Floats:

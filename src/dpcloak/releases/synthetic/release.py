@@ -29,6 +29,12 @@ class SyntheticTable(Tabular):
         self._rows: int = self._generator.about["rows"] if rows is None else rows
         self.receipt, self.warnings = answer.receipt, answer.warnings
 
+    @classmethod
+    def _as_first_written(cls, answer: Answer, destination: Destination) -> "SyntheticTable":
+        release = cls(answer, destination)
+        release._rows = release._generator.about["asked_rows"] or release._rows
+        return release
+
     @cached_property
     def table(self) -> pa.Table:
         return self._joined(self._generator.batches(self._rows, repeatable=True))
@@ -82,7 +88,7 @@ class SyntheticTable(Tabular):
         )
 
     def _count(self, rows: int | None) -> int:
-        return whole(rows, "rows", 1, MAX_ROWS) or self._rows
+        return whole(rows, "rows", 1, MAX_ROWS) or int(self._generator.about["rows"])
 
     def _joined(self, batches: Iterator[pa.Table]) -> pa.Table:
         return pa.concat_tables([self._generator.schema.empty_table(), *batches])

@@ -29,7 +29,8 @@ def report(
             "A distance is the share of rows that would have to change for the synthetic counts to match the real "
             "ones: 0% is a perfect match. It compares the model with the real rows, in the bins shown below"
             + (f", with nobody weighing more than {about['cap']:,} rows" if about["cap"] else "")
-            + ". Detail within a bin, small groups and relations among three or more columns are less reliable. "
+            + ". Real values that the model never gives count as wrong. Detail within a bin, small groups and "
+            "relations among three or more columns are less reliable. "
             "Confirm any finding that matters with a private query."
         ),
         pages.bullets(warnings),
@@ -73,7 +74,7 @@ def _summary(marginals: list[dict[str, Any]], wide: list[dict[str, Any]]) -> str
     )
     mean = np.mean([marginal["distance"] for marginal in judged])
     return (
-        f"The {len(judged)} {what} are at a mean distance of about {mean:.1%} from the real ones: {counts}. Close is "
+        f"For {what}, the mean distance from the real ones is about {mean:.1%}: {counts}. Close is "
         "surely within 5%, rough surely within 15%, and poor probably further. Unclear ones are hidden by the noise."
     )
 

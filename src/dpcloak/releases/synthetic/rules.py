@@ -31,7 +31,8 @@ def holds(condition: Expr, rows: pa.Table) -> NDArray[np.bool_]:
 def _comparisons(name: str, conditions: Iterable[Expr]) -> Iterable[tuple[str, Expr]]:
     """Each comparison of the column with a constant of its type."""
     for node in (node for condition in conditions for node in condition.walk()):
-        if node.op in ("=", "<>", "<", "<=", ">", ">=", "in") and node.args[0].value == name:
+        compares = node.op in ("=", "<>", "<", "<=", ">", ">=", "in")
+        if compares and (node.args[0].op, node.args[0].value) == ("column", name):
             yield from (
                 (node.op, arg) for arg in node.args[1:] if arg.op == "literal" and arg.value is not None
             )
