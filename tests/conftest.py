@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from harness import servers
+from harness.sites import PostgresSite
 from hypothesis import HealthCheck, settings
 from support import make_mall, make_workspace, mall_tables, shop_rows
 from typer.testing import CliRunner
@@ -50,3 +52,10 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as url, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEST_DATABASE", url)
+        yield PostgresSite("TEST_DATABASE", url)

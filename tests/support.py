@@ -73,11 +73,15 @@ def declared(table, facts):
     return {f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema}
 
 
-def make_workspace(folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person="person", **settings):
+def make_workspace(
+    folder, rows, *, facts=FACTS, epsilon=1e12, delta=0.1, person="person", on=None, **settings
+):
+    """`on` is a site of `harness/sites.py`, to keep the rows in."""
     table = rows if isinstance(rows, pa.Table) else table_of(rows)
     workspace = dpcloak.Workspace(folder)
     workspace.init(
-        {"t": table},
+        on.placed({"t": table}) if on else {"t": table},
+        engine=on and on.engine,
         person=person,
         total_epsilon=epsilon,
         total_delta=delta,
@@ -135,7 +139,7 @@ def mall_tables(people=300, seed=2):
     return {"t": visits, **{name: pa.table(columns) for name, columns in tables.items()}}
 
 
-def make_mall(folder, tables, **settings):
+def make_mall(folder, tables, *, on=None, **settings):
     facts = {
         "t": FACTS,
         "users": {"band": {"values": ["young", "middle", "old"]}, "age": {"min": 0, "max": 100}},
@@ -143,12 +147,15 @@ def make_mall(folder, tables, **settings):
         "lines": {"product": {"values_from": "tags.product"}, "quantity": {"min": 1, "max": 5}},
     }
     workspace = dpcloak.Workspace(folder)
+    linked = on is None or on.enforces_keys
+    tables = {name: table for name, table in tables.items() if linked or name != "lines"}
     workspace.init(
-        tables,
+        on.placed(tables, unique={"orders": "id", "users": "person"}) if on else tables,
+        engine=on and on.engine,
         person="person",
         one_row_per_person=["users"],
         public=["regions", "tags"],
-        references={"lines.order_id": "orders.id"},
+        references={"lines.order_id": "orders.id"} if linked else {},
         columns={name: declared(table, facts.get(name, {})) for name, table in tables.items()},
         **{"total_epsilon": 1e12, "total_delta": 0.1} | settings,
     )

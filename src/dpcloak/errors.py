@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class Error(Exception):
@@ -29,3 +30,8 @@ def choices_hint(wanted: str, known: Iterable[str], *, otherwise: str = "") -> s
         return f"Did you mean {names[close[0]]}?"
     listed = list(names.values())
     return otherwise or f"Choose from: {', '.join(listed[:30])}{', …' if len(listed) > 30 else ''}."
+
+
+def require_extra(module: str, extra: str, what: str) -> None:
+    if not find_spec(module):
+        raise Error(f"{what} needs {module}: run `pip install 'dpcloak[{extra}]'`. Nothing was charged.")

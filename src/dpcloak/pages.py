@@ -5,14 +5,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcloak.errors import Error
+from dpcloak.errors import require_extra
 from dpcloak.output import replacing
 
 _STYLE = """
@@ -28,8 +27,7 @@ _MOST_BARS, _LONGEST_LABEL = 36, 26
 
 
 def require_plots() -> None:
-    if not find_spec("matplotlib"):
-        raise Error("A report needs matplotlib: run `pip install 'dpcloak[plots]'`. Nothing was charged.")
+    require_extra("matplotlib", "plots", "A report")
 
 
 def write_page(path: Path, title: str, parts: Iterable[str]) -> None:

@@ -53,16 +53,19 @@ class Workspace:
     use one folder. The file-reading code is imported only by the methods that need it.
     """
 
-    def __init__(self, path: _Path = ".") -> None:
-        self._folder = Folder(Path(path).expanduser().absolute())
+    def __init__(self, path: _Path = ".", *, spark: Any = None) -> None:
+        """`spark` is a SparkSession to use in place of the one that dpcloak.toml would start."""
+        self._folder = Folder(Path(path).expanduser().absolute(), spark)
 
     def __repr__(self) -> str:
         return f"Workspace({str(self._folder.path)!r})"
 
     @classmethod
-    def create(cls, path: _Path, tables: Mapping[str, Any], **settings: Any) -> "Workspace":
+    def create(
+        cls, path: _Path, tables: Mapping[str, Any], *, spark: Any = None, **settings: Any
+    ) -> "Workspace":
         """A workspace on which `init(tables, **settings)` has run. Its notes become warnings."""
-        workspace = cls(path)
+        workspace = cls(path, spark=spark)
         report = workspace.init(tables, **settings)
         for note in [*report.notes, *(note for table in report.tables for note in table.notes)]:
             warnings.warn(note, stacklevel=2)
@@ -82,13 +85,15 @@ class Workspace:
         csv: Mapping[str, Any] | None = None,
         sheet: str | None = None,
         smartnoise: _Path | None = None,
+        engine: Mapping[str, Any] | None = None,
         progress: _Progress = None,
     ) -> "LoadReport":
         """Add `tables` to dpcloak.toml, complete that file, create the ledger if there is none, and load.
 
         Each table is a path, or a pandas, Polars or Arrow table. `public` names tables, and `one_row_per_person`
         may. `references` is like {"lines.order_id": "orders.id"}. `columns` gives public facts by table and
-        column, such as {"visits": {"spend": {"min": 0, "max": 200}}}. The report is for the owner only.
+        column, such as {"visits": {"spend": {"min": 0, "max": 200}}}. `engine` is a new workspace's [engine]
+        section; a table may then be the name of one of that engine's. The report is for the owner only.
         """
         from dpcloak.owner.frames import frame_path, saved_frames
         from dpcloak.owner.init import LoadReport, NewTable, init
@@ -101,7 +106,7 @@ class Workspace:
         new = [
             NewTable(
                 name,
-                frame_path(self._folder, name) if name in frames else Path(table).expanduser(),
+                str(frame_path(self._folder, name) if name in frames else os.fspath(table)),
                 who[name] | {"csv": csv, "sheet": sheet},
                 facts.get(name, {}),
             )
@@ -111,8 +116,10 @@ class Workspace:
             from dpcloak.owner.smartnoise import with_metadata
 
             new, notes = with_metadata(new, Path(smartnoise))
+        if engine is None and self._folder.spark is not None:
+            engine = {"kind": "spark"}
         with saved_frames(self._folder, frames):
-            report = init(self._folder, new, total_epsilon, total_delta, progress or _silent)
+            report = init(self._folder, new, total_epsilon, total_delta, progress or _silent, engine)
         return LoadReport(report.tables, [*notes, *report.notes, *self.budget()["warnings"]])
 
     def load(self, tables: Mapping[str, Any] | None = None, *, progress: _Progress = None) -> "LoadReport":
@@ -247,7 +254,7 @@ class Workspace:
         from dpcloak.owner.compare import compare
 
         page = None if report is None else self._destination(report, (".html",))
-        return compare(self._curator().snapshot, table, synthetic, page, progress or _silent)
+        return compare(self._folder, self._curator().snapshot, table, synthetic, page, progress or _silent)
 
     def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """The object that `dpcloak budget --format json` prints."""
@@ -287,6 +294,10 @@ class Workspace:
         """Replace a lost ledger, stating what was spent since the backup at `path`, or ever if there is none."""
         budget.restore(self._folder, Path(path) if path else None, spent_epsilon, spent_delta)
 
+    def move_ledger(self, url_env: str, *, schema: str = "dpcloak") -> None:
+        """Move the ledger to the PostgreSQL whose URL is in this environment variable. Safe to run again."""
+        budget.move(self._folder, url_env, schema)
+
     def amend_ledger(self) -> list[str]:
         """Record that dpcloak.toml changes who is protected in some tables, and return their names."""
         from dpcloak.owner.load import changed_pins
@@ -314,7 +325,12 @@ class Workspace:
 
     def _curator(self, allowance: str | None = None) -> Curator:
         catalog, ledger, state = self._agreed()
-        return Curator(ledger, state, *self._folder.snapshot(catalog, state), allowance)
+        load, snapshot = self._folder.snapshot(catalog, state)
+        if catalog.engine.in_place and not snapshot.folder.exists():
+            from dpcloak.owner.load import catch_up
+
+            catch_up(self._folder, snapshot)
+        return Curator(ledger, state, load, snapshot, allowance, self._folder.spark)
 
     def _request(self, texts: Sequence[str], options: Options) -> tuple[Curator, Request, Price]:
         if unknown := options.keys() - Options.__annotations__.keys():

@@ -1,20 +1,14 @@
 """Real processes that race, or die without warning."""
 
-import multiprocessing
 import os
 import signal
 import sys
 
 import pytest
+from harness.processes import COUNT, processes
 from support import exact_rows, folder_of, shop_rows, spent
 
 import dpcloak
-
-COUNT = "SELECT COUNT(*) FROM t"
-processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(
-    ["dpcloak.workspace", "dpcloak.owner.init", "dpcloak.owner.frames", "pandas", "pytest", "support"]
-)
 
 
 def race(folder, barrier):

@@ -135,7 +135,7 @@ def _row_count_in_the_receipt(patch):
 
     def receipt(session):
         found = honest(session)
-        found.notes.append(str(session._snapshot.path("t").stat().st_size))
+        found.notes.append(str(session._source.snapshot.path("t").stat().st_size))
         return found
 
     patch.setattr(Session, "receipt", receipt)

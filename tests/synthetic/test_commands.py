@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+from harness.servers import missing
 from support import edit_catalog, shop_rows, spent
 
 import dpcloak
@@ -113,7 +114,7 @@ def test_methods_lists_one_default_for_each_kind(cli):
 
 def test_pages_are_whole_offline_and_keep_text_as_text(cli, workspace, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("DPCLOAK_NO_SKIPS") else pytest.skip)("Chromium is not installed.")
+        missing("Chromium")
     cli(*RELEASE, "--out", "a.csv", "--report", "public.html")
     cli("compare", "visits", "a.csv", "--report", "owner.html")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"

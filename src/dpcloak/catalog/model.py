@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -227,10 +228,45 @@ class Budget(_Facts):
         return Cost(self.epsilon, self.delta)
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("give the NAME of an environment variable that holds the URL, such as DATABASE_URL")
+    return name
+
+
+_Variable = Annotated[str, AfterValidator(_variable)]
+
+
 class Engine(_Facts):
-    kind: Literal["duckdb"] = "duckdb"
+    kind: Literal["duckdb", "postgres", "spark"] = "duckdb"
     memory: str | None = None
     timezone: str = "UTC"
+    url_env: _Variable | None = None
+    master: str | None = None
+    config: dict[Annotated[str, Field(pattern=r"^[\w.-]+$")], str | bool | int | float] = {}
+
+    @property
+    def in_place(self) -> bool:
+        """Private tables stay where they are, and are not copied by `load`."""
+        return self.kind != "duckdb"
+
+    def megabytes(self, default: int) -> int:
+        if self.memory is None:
+            return default
+        number, unit = re.findall(r"([\d.]+) ?(.)", self.memory)[0]
+        return max(int(float(number) * 1024 ** "MGT".index(unit.upper())), 4)
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if self.kind == "postgres" and not self.url_env:
+            raise ValueError(
+                'name the environment variable that holds the URL, as in url_env = "DATABASE_URL"'
+            )
+        if self.master and (self.kind != "spark" or self.url_env):
+            raise ValueError('`master` needs kind = "spark", and no `url_env`')
+        if (self.url_env or self.config) and not self.in_place:
+            raise ValueError('`url_env` and `config` need kind = "postgres" or "spark"')
+        return self
 
     @field_validator("memory")
     @classmethod
@@ -241,7 +277,9 @@ class Engine(_Facts):
 
 
 class LedgerLink(_Facts):
-    id: str
+    id: str | None = None
+    url_env: _Variable | None = None
+    schema_name: str = Field(default="dpcloak", alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,39}$")
 
 
 class Catalog(_Facts):
@@ -317,6 +355,10 @@ class Catalog(_Facts):
         references = self.tables[name].references
         return self.column_at(*references.values()) if references else None
 
+    def line_of(self, name: str) -> list[str]:
+        """The table, and those through which it finds its person."""
+        return [name, *(self.line_of(parent[0]) if (parent := self.parent(name)) else ())]
+
     def parent_keys(self, name: str) -> set[str]:
         """The columns that other tables reference. `load` makes sure that no value is in them twice."""
         return {parent[1] for parent in map(self.parent, self.tables) if parent and parent[0] == name}
@@ -345,7 +387,7 @@ class Catalog(_Facts):
         domains = {"values", "values_from", "min", "max", "bins", "identifying"}
         unread: dict[str, Any] = {"columns": {"__all__": domains}, "impossible": True}
         facts = self.tables[name].model_dump_json(exclude=unread, exclude_defaults=True)
-        return _digest(facts + self.engine.timezone)
+        return _digest(facts + self.engine.timezone + self.engine.kind * self.engine.in_place)
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:

@@ -65,8 +65,10 @@ def demo(
 @app.command()
 def init(
     files: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="CSV, TSV, Parquet, JSON Lines or xlsx; a table each."),
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE]...", help="CSV, TSV, Parquet, JSON Lines or xlsx; or the engine's tables."
+        ),
     ] = None,
     person: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column that identifies a person.")
@@ -78,7 +80,7 @@ def init(
         list[str] | None, typer.Option(metavar="TABLE", help="Nobody has two rows in this one of the tables.")
     ] = None,
     public: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="FILE", help="A table that is about nobody, and is not protected."),
     ] = None,
     references: Annotated[
@@ -88,6 +90,14 @@ def init(
     smartnoise: Annotated[
         Path | None,
         typer.Option(metavar="YAML", help="Take the person, types and ranges from SmartNoise metadata."),
+    ] = None,
+    postgres: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Read tables in the PostgreSQL whose URL is in this variable."),
+    ] = None,
+    spark: Annotated[
+        str | None,
+        typer.Option(metavar="MASTER", help="Read them with Spark: 'local[*]', spark://… or sc://…"),
     ] = None,
     total_epsilon: TotalEpsilon = None,
     total_delta: TotalDelta = None,
@@ -115,6 +125,9 @@ def init(
     }
     csv = {setting: value for setting, value in layout.items() if value is not None}
     with opened(folder) as workspace:
+        if postgres and spark:
+            raise dpcloak.Error("A workspace has one engine. Give either --postgres or --spark.")
+        engine = {"kind": "postgres", "url_env": postgres} if postgres else {"kind": "spark", "master": spark}
         paths = dict.fromkeys([*(files or []), *(public or [])])
         tables = {table_name(file): file for file in paths}
         if len(tables) < len(paths):
@@ -133,6 +146,7 @@ def init(
                 public=[table_name(file) for file in public or []],
                 references=dict(link.replace(" ", "").partition("=")[::2] for link in references or []),
                 smartnoise=smartnoise,
+                engine=engine if postgres or spark else None,
                 total_epsilon=total_epsilon,
                 total_delta=total_delta,
                 csv=csv,

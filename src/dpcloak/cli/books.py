@@ -165,6 +165,26 @@ def restore(
 
 
 @ledger.command()
+def move(
+    context: typer.Context,
+    url_env: Annotated[
+        str, typer.Option(metavar="NAME", help="The environment variable with the database's URL.")
+    ],
+    schema: Annotated[str, typer.Option(help="One for each workspace in that database.")] = "dpcloak",
+    folder: FolderOption = None,
+) -> None:
+    """Move the ledger to PostgreSQL, so that several machines can share its budget."""
+    with opened(inherited(context, folder, None)[0]) as workspace:
+        with working("Moving the ledger"):
+            workspace.move_ledger(url_env, schema=schema)
+            verified = workspace.verify_ledger()
+        note(
+            f"Moved and verified {verified['entries']:,} entries. The old file can no longer be charged. "
+            f"Another machine needs a copy of dpcloak.toml, and {url_env}."
+        )
+
+
+@ledger.command()
 def amend(context: typer.Context, folder: FolderOption = None) -> None:
     """Record that dpcloak.toml changes a table's person, or makes a table public."""
     with opened(inherited(context, folder, None)[0]) as workspace:

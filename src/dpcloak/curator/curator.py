@@ -11,10 +11,13 @@ from typing import Any
 from dpcloak import answer as stored
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
 from dpcloak.curator.session import Session
-from dpcloak.engines.made_up import Asked, made_up
+from dpcloak.engines import sources
+from dpcloak.engines.made_up import made_up
+from dpcloak.engines.reader import Asked
+from dpcloak.engines.shards import LoadedSource
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
-from dpcloak.ledger.entries import Load, State, canonical, digest
+from dpcloak.ledger.entries import Load, State, canonical, digest, now
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.price import Account, Terms
 from dpcloak.privacy.plain import in_plain_words
@@ -35,6 +38,8 @@ class Curator:
     load: Load
     snapshot: Snapshot
     allowance: str | None = None
+    spark: Any = None
+    """The owner's own SparkSession."""
 
     @cached_property
     def account(self) -> Account:
@@ -63,7 +68,8 @@ class Curator:
         return digest(canonical([shape, self.allowance, self.snapshot.catalog.fingerprint()]))[:32]
 
     def replay(self, replay_key: str) -> list[Answer] | None:
-        content = self.ledger.replay(replay_key)
+        """Tables that are read in place may have changed, so their answers are fetched by id alone."""
+        content = None if self.snapshot.catalog.engine.in_place else self.ledger.replay(replay_key)
         return stored.loads(content) if content else None
 
     def latest_of_shape(self, shape: object) -> list[Answer] | None:
@@ -71,11 +77,27 @@ class Curator:
         content = self.ledger.latest_with_prefix(self._shape_key(shape))
         return stored.loads(content) if content else None
 
-    def release(self, request: dict[str, Any], replay_key: str, terms: Terms, method: Method) -> list[Answer]:
-        """The charge is on disk before `method` can read anything, and is never refunded."""
+    def require_supported(self, asked: Asked) -> None:
+        sources.require_supported(self.snapshot, asked)
+
+    def release(
+        self,
+        request: dict[str, Any],
+        replay_key: str,
+        terms: Terms,
+        method: Method,
+        asked: Asked,
+        *,
+        one_pass: bool = False,
+    ) -> list[Answer]:
+        """The charge is on disk before `method` can read anything, and is never refunded.
+
+        `one_pass` says that `method` reads what was asked just once, which spares some engines a copy.
+        """
         self.snapshot.require_present()
-        request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance)
-        answers = _discreetly(method, Session(terms, self.snapshot, self._receipt(request_id, terms)))
+        with sources.opened(self.snapshot, asked, one_pass=one_pass, spark=self.spark) as source:
+            request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance)
+            answers = _discreetly(method, Session(terms, source, self._receipt(request_id, terms)))
         self.ledger.keep_answer(request_id, replay_key, stored.dumps(answers))
         return answers
 
@@ -85,7 +107,8 @@ class Curator:
         with tempfile.TemporaryDirectory() as folder:
             snapshot = made_up(self.snapshot, Path(folder, "rows"), asked)
             return _discreetly(
-                method, Session(terms, snapshot, replace(self._receipt("mock", terms), mock=True))
+                method,
+                Session(terms, LoadedSource(snapshot), replace(self._receipt("mock", terms), mock=True)),
             )
 
     def _receipt(self, request_id: str, terms: Terms) -> Receipt:
@@ -100,7 +123,7 @@ class Curator:
             allowance=self.allowance,
             unit="person",
             steps=[],
-            data_as_of=self.load.time,
+            data_as_of=now() if self.snapshot.catalog.engine.in_place else self.load.time,
             replayed=False,
             mock=False,
             notes=[_UNIT_NOTE, meaning, CLIPPING_NOTE],

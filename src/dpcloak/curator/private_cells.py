@@ -15,8 +15,8 @@ from dpcloak.curator.private_records import PrivateRecords
 from dpcloak.curator.private_values import PrivateValues
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.connection import ARROW_TYPES
-from dpcloak.engines.records import Records
-from dpcloak.engines.shards import Shards
+from dpcloak.engines.reader import Reader
+from dpcloak.engines.sources import records_of
 from dpcloak.engines.values import Values
 from dpcloak.plan.cells import Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
 from dpcloak.plan.expression import Expr
@@ -27,27 +27,27 @@ from dpcloak.privacy.selection import KeySelection
 class PrivateCells:
     """Each `share` is a fraction of the meter's allotment."""
 
-    def __init__(self, shards: Shards, spec: CellSpec, meter: Meter) -> None:
-        self._shards, self._meter = shards, meter
+    def __init__(self, reader: Reader, spec: CellSpec, meter: Meter) -> None:
+        self._reader, self._meter = reader, meter
         self.spec = spec
         self.allotment = meter.allotment
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self._shards, self.spec)
+        return Cells(self._reader, self.spec)
 
     def changed(self, **changes: Any) -> "PrivateCells":
         """The same rows, with other columns or groups."""
-        return PrivateCells(self._shards, replace(self.spec, rows=self.spec.rows, **changes), self._meter)
+        return PrivateCells(self._reader, replace(self.spec, rows=self.spec.rows, **changes), self._meter)
 
     def values(self, value: Expr) -> PrivateValues:
         self._require_public_keys()
-        values = Values(self._shards, self.spec, value, self.allotment.norm_order)
+        values = Values(self._reader, self.spec, value, self.allotment.norm_order)
         return PrivateValues(values, self.spec.groups, self._meter)
 
     def records(self, cap: int) -> PrivateRecords:
         """The rows, whatever their groups, with nobody weighing more than `cap` of them."""
-        return PrivateRecords(Records(self._shards, self.spec.rows, cap), self._meter, cap)
+        return PrivateRecords(records_of(self._reader, self.spec.rows, cap), self._meter, cap)
 
     def select_keys(self, selection: KeySelection, purpose: str, most: int) -> tuple[pa.Table, Noisy]:
         """The open keys that enough people share, and their noisy weights. Beyond `most`, the heaviest."""

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from dpcloak.curator.meter import Meter
-from dpcloak.engines.records import Coded, Counts, Records
+from dpcloak.engines.records import Counts, Marginals, Records
 from dpcloak.plan.cells import ROW_WEIGHT
 from dpcloak.plan.coding import Coding
 from dpcloak.plan.expression import Expr
@@ -60,7 +60,7 @@ class PrivateRecords(_Metered):
 
 
 class PrivateMarginals(_Metered):
-    def __init__(self, coded: Coded, meter: Meter, cap: int) -> None:
+    def __init__(self, coded: Marginals, meter: Meter, cap: int) -> None:
         super().__init__(meter, cap)
         self._coded = coded
 
@@ -72,6 +72,7 @@ class PrivateMarginals(_Metered):
     ) -> Columns:
         """By the exponential mechanism, on each guess's weight times its error. A person may raise one error
         and lower another, so the scores are not monotone."""
+        self._coded.prepare(guesses)
         scores = [g.weight * self._error(columns, g.counts, slack) for columns, g in guesses.items()]
         sensitivity = max(guess.weight for guess in guesses.values()) * self._cap * ROW_WEIGHT
         mechanism = Exponential(self.allotment.choice_epsilon(share), sensitivity)
@@ -80,6 +81,7 @@ class PrivateMarginals(_Metered):
 
     def errors(self, guesses: Mapping[Columns, Floats], share: Fraction, purpose: str) -> Noisy:
         """Each guess's L1 distance from the truth."""
+        self._coded.prepare(guesses)
         exact = np.array([self._error(columns, counts, 0) for columns, counts in guesses.items()])
         return self._noisy(exact, share, purpose, moves=len(guesses))
 

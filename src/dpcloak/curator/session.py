@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from dpcloak.answer import Receipt
 from dpcloak.curator.meter import Meter, Overdraft
 from dpcloak.curator.private_cells import PrivateCells
-from dpcloak.engines.shards import with_shards
-from dpcloak.engines.snapshot import Snapshot
+from dpcloak.engines.reader import Source
 from dpcloak.plan.cells import CellSpec
 from dpcloak.plan.disjoint import are_disjoint
 from dpcloak.plan.price import Lane, Terms
@@ -18,8 +17,8 @@ _Result = TypeVar("_Result")
 
 
 class Session:
-    def __init__(self, terms: Terms, snapshot: Snapshot, blank: Receipt) -> None:
-        self._snapshot, self._blank = snapshot, blank
+    def __init__(self, terms: Terms, source: Source, blank: Receipt) -> None:
+        self._source, self._blank = source, blank
         self._meter = Meter(terms.allotment)
         self._lanes: dict[Lane, list[Relation]] = {}
         self._steps: list[dict[str, Any]] = []
@@ -33,11 +32,11 @@ class Session:
         if lane not in self._lanes:
             self._meter.set_aside(lane.share, lane.key_share)
         earlier = self._lanes.setdefault(lane, [])
-        if not all(are_disjoint(spec.rows, rows, self._snapshot.catalog) for rows in earlier):
+        if not all(are_disjoint(spec.rows, rows, self._source.catalog) for rows in earlier):
             raise Overdraft("Two queries that may concern one person were given one share.")
         earlier.append(spec.rows)
         meter = Meter(self._meter.allotment.part(lane.share, lane.key_share))
-        result = with_shards(self._snapshot, lambda shards: use(PrivateCells(shards, spec, meter)))
+        result = self._source.read(lambda reader: use(PrivateCells(reader, spec, meter)))
         self._steps += meter.steps
         return result
 

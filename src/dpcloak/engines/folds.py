@@ -4,14 +4,16 @@ None can fail, and none depends on the order in which rows arrive, since that or
 """
 
 from dpcloak.catalog.model import Type
-from dpcloak.engines.bounding import exact_sum
 from dpcloak.engines.render import clamped, double, render, within_type
-from dpcloak.plan.cells import MAX_VALUE, Total
+from dpcloak.plan.cells import MAX_VALUE, Total, power_of_two_below
 from dpcloak.plan.expression import Expr
 from dpcloak.plan.relation import Frame, Ordering, WindowCall
 
+_FRACTION = 2.0**52
+_FINE_ENOUGH = 2.0**24
+"""Up to this range, one sum in 2^-52 of it is precise even if the values are far smaller than the range."""
 _SEE_ORDER = {"row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value"}
-_UNFRAMED = {"row_number", "ntile", "lag", "lead", "rank", "dense_rank", "percent_rank", "cume_dist"}
+UNFRAMED = {"row_number", "ntile", "lag", "lead", "rank", "dense_rank", "percent_rank", "cume_dist"}
 
 
 def render_fold(fold: Expr, over: str = "", within: str = "") -> str:
@@ -44,6 +46,17 @@ def render_fold(fold: Expr, over: str = "", within: str = "") -> str:
     return f"{fold.op}({', '.join(args)}{within}{' IGNORE NULLS' if fold.value else ''}){over}"
 
 
+def exact_sum(total: Total, value: str, over: str = "") -> str:
+    def summed(sql: str, unit: float = 1.0) -> str:
+        return f"CAST(sum(CAST({sql} * {double(1 / unit)} AS BIGINT)){over} AS DOUBLE) * {double(unit)}"
+
+    if total.value.type is Type.INT:
+        return f"CAST(sum({value}) AS DOUBLE)"
+    if total.reach <= _FINE_ENOUGH:
+        return summed(value, power_of_two_below(max(total.reach, 2.0**-200)) / _FRACTION)
+    return f"({summed(f'trunc({value})')} + {summed(f'({value} - trunc({value}))', 1 / _FRACTION)})"
+
+
 def _held(sql: str) -> str:
     return clamped(sql, double(-MAX_VALUE), double(MAX_VALUE))
 
@@ -66,8 +79,8 @@ def render_window(call: WindowCall, tie_breakers: list[str]) -> str:
     clauses = [f"PARTITION BY {', '.join(['person', *map(render, call.partition)])}"]
     if order:
         clauses.append(f"ORDER BY {', '.join(order)}")
-        if call.function.op not in _UNFRAMED:
-            clauses.append(_render_frame(frame if call.order or frame.unit == "ROWS" else Frame(end=None)))
+        if call.function.op not in UNFRAMED:
+            clauses.append(render_frame(frame if call.order or frame.unit == "ROWS" else Frame(end=None)))
     return render_fold(call.function, f" OVER ({' '.join(clauses)})", within)
 
 
@@ -78,7 +91,7 @@ def _render_ordering(ordering: Ordering, *, widen: bool) -> str:
     return f"{value} {'DESC' if ordering.descending else 'ASC'} NULLS {'FIRST' if ordering.nulls_first else 'LAST'}"
 
 
-def _render_frame(frame: Frame) -> str:
+def render_frame(frame: Frame) -> str:
     def end(offset: float | None, unbounded: str) -> str:
         if offset is None:
             return f"UNBOUNDED {unbounded}"

@@ -4,7 +4,6 @@ import itertools
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,9 @@ import pyarrow as pa
 
 from dpcloak.catalog.model import MOMENTS, Column, Type
 from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.reader import Asked
 from dpcloak.engines.snapshot import ADDED_PERSON, SNAPSHOT_FORMAT, Snapshot
-from dpcloak.plan.expression import Expr
-from dpcloak.plan.relation import Relation, Scan, expressions_in, walk
-
-Asked = Sequence[tuple[Relation, Sequence[Expr]]]
-"""The rows of each of a request's queries, and the values that it takes from them."""
+from dpcloak.plan.relation import Scan, expressions_in, walk
 
 PEOPLE = 10_000
 ROWS_EACH = 4

@@ -66,7 +66,7 @@ class PublicTables:
         """Each expression's value in each row of a public relation, unless it has more than `most` rows."""
         with _cursor() as (cursor, given):
 
-            def stored(scan: Scan, names: list[str]) -> str:
+            def stored(scan: Scan, names: list[str], _conditions: object) -> str:
                 table = self.read(scan.table, names or [scan.columns[0][1]])
                 return f"SELECT 0, * FROM {given(table)}"
 
@@ -85,7 +85,7 @@ def rehearse(expressions: Sequence[Expr]) -> None:
 def rehearse_relation(relation: Relation) -> None:
     """Likewise for a relation, with a row of NULLs in place of each table."""
 
-    def stored(scan: Scan, names: list[str]) -> str:
+    def stored(scan: Scan, names: list[str], _conditions: object) -> str:
         kinds = {name: column.type for column, name in scan.columns}
         return "SELECT " + ", ".join(["0", *(render_literal(None, kinds[name]) for name in names)])
 

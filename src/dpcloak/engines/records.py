@@ -1,7 +1,9 @@
 """A table's rows as small numbers, for counting many marginals. All of it is exact, so only the curator may ask."""
 
 import math
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +11,12 @@ from numpy.typing import NDArray
 
 from dpcloak.catalog.model import Type
 from dpcloak.engines.connection import ARROW_TYPES
-from dpcloak.engines.render import render
-from dpcloak.engines.rows import RowsSql
+from dpcloak.engines.reader import Reader
 from dpcloak.engines.shards import Shards
 from dpcloak.plan.cells import ROW_WEIGHT
 from dpcloak.plan.coding import Coding
 from dpcloak.plan.expression import Expr, columns_in
 from dpcloak.plan.relation import Relation
-from dpcloak.plan.uniqueness import is_stored_row_per_person
 
 Counts = NDArray[np.int64]
 _Weights = NDArray[np.float64] | None
@@ -27,28 +27,51 @@ def _counted(cells: NDArray[np.integer], weights: _Weights, size: int) -> Counts
     return np.bincount(cells, weights, size).astype(np.int64) * (ROW_WEIGHT if weights is None else 1)
 
 
-class Records:
+class Marginals(Protocol):
+    def prepare(self, marginals: Iterable[tuple[int, ...]]) -> None:
+        """A hint that these will be needed, so that the engine can share one pass among them."""
+
+    def marginal(self, columns: tuple[int, ...]) -> Counts: ...
+
+
+class Records(ABC):
     """A row weighs ROW_WEIGHT, or less, so that one person's rows weigh at most `cap` times that together."""
 
-    def __init__(self, shards: Shards, rows: Relation, cap: int) -> None:
-        self._shards, self._rows, self._lighter = shards, rows, ""
-        self._sql = RowsSql(shards.snapshot.shard_rows, shards.share)
-        if not is_stored_row_per_person(rows, shards.snapshot.catalog):
-            self._lighter = shards.keep(
-                f"SELECT person, {cap * ROW_WEIGHT} // count(*) AS w FROM ({self._sql(rows, [])}) "
+    def __init__(self, reader: Reader, rows: Relation, cap: int) -> None:
+        self._reader, self._rows, self._lighter = reader, rows, ""
+        if not reader.has_one_row_each(rows):
+            weight = reader.sql.quotient(f"CAST({cap * ROW_WEIGHT} AS BIGINT)", "count(*)")
+            self._lighter = reader.keep(
+                f"SELECT person, {weight} AS w FROM ({reader.rows(rows, [])}) AS own "
                 f"GROUP BY person HAVING count(*) > {cap}"
             )
 
-    def _batches(self, values: Sequence[Expr]) -> Iterator[tuple[list[pa.Array], _Weights]]:
+    def _weighted(self, values: Sequence[Expr]) -> str:
+        """A query for the values `y0`… and the weight `w`."""
+        sql = self._reader.sql
         # Adding zero turns -0.0 into 0.0.
-        selected = [render(value) + " + 0" * (value.type is Type.FLOAT) for value in values]
-        rows = f"({self._sql(self._rows, columns_in(values))})"
+        selected = [f"{sql.value(v)}{' + 0' * (v.type is Type.FLOAT)} AS y{i}" for i, v in enumerate(values)]
+        rows, weight = f"({self._reader.rows(self._rows, columns_in(values))}) AS own", str(ROW_WEIGHT)
         if self._lighter:
-            selected.append(f"CAST(coalesce(w, {ROW_WEIGHT}) AS DOUBLE)")
-            rows += f" LEFT JOIN {self._lighter} USING (person)"
-        for batch in self._shards.stream(f"SELECT {', '.join(selected)} FROM {rows}"):
+            rows, weight = f"{rows} LEFT JOIN {self._lighter} USING (person)", f"coalesce(w, {weight})"
+        return f"SELECT {', '.join(selected)}, {weight} AS w FROM {rows}"
+
+    @abstractmethod
+    def histogram(self, value: Expr, coding: Coding) -> Counts: ...
+
+    @abstractmethod
+    def coded(self, values: Sequence[Expr], codings: Sequence[Coding]) -> Marginals: ...
+
+
+class LoadedRecords(Records):
+    """Counted in NumPy, which is far quicker for thousands of marginals."""
+
+    _reader: Shards
+
+    def _batches(self, values: Sequence[Expr]) -> Iterator[tuple[list[pa.Array], _Weights]]:
+        for batch in self._reader.stream(self._weighted(values)):
             arrays = [batch.column(i).cast(ARROW_TYPES[value.type]) for i, value in enumerate(values)]
-            yield arrays, batch.column(len(values)).to_numpy() if self._lighter else None
+            yield arrays, batch["w"].to_numpy().astype(np.float64) if self._lighter else None
 
     def histogram(self, value: Expr, coding: Coding) -> Counts:
         found = np.zeros(coding.size, dtype=np.int64)
@@ -72,6 +95,9 @@ class Coded:
     def __init__(self, parts: Sequence[tuple[list[NDArray[np.integer]], _Weights]], sizes: list[int]) -> None:
         self._parts, self._sizes = parts, sizes
         self._known: dict[tuple[int, ...], Counts] = {}
+
+    def prepare(self, marginals: Iterable[tuple[int, ...]]) -> None:
+        pass
 
     def marginal(self, columns: tuple[int, ...]) -> Counts:
         if columns not in self._known:

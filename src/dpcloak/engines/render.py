@@ -5,6 +5,7 @@ the branches of AND and OR by how fast they ran on earlier rows, so one person's
 another's meets the failing branch.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dpcloak.catalog.model import MOMENTS, Type
@@ -141,6 +142,8 @@ def _operation(expr: Expr, args: list[str]) -> str:
         case "case":
             branches = " ".join(f"WHEN {args[i]} THEN {args[i + 1]}" for i in range(0, len(args) - 1, 2))
             return f"CASE {branches} ELSE {args[-1]} END"
+        case "like":
+            return f"regexp_matches({args[0]}, {quoted(_like_pattern(*expr.value))})"
         case "clamp":
             return clamped(*args)
         case "concat":
@@ -158,3 +161,16 @@ def _operation(expr: Expr, args: list[str]) -> str:
     if expr.op in _NEW_MOMENT:
         return within_type(f"TRY_CAST({sql} AS {SQL_TYPES[expr.type]})", expr.type)
     return sql
+
+
+def like_part(part: Iterable[str | None]) -> str:
+    """What lies between two `%`s, as a regular expression."""
+    return "".join("." if char is None else f"\\x{{{ord(char):x}}}" for char in part)
+
+
+def _like_pattern(ignore_case: bool, parts: Sequence[Iterable[str | None]]) -> str:
+    """As a regular expression, whose time is linear in the text; the engine's own LIKE backtracks."""
+    regex = ".*".join(map(like_part, parts))
+    if len(parts) > 3:
+        regex = f"({regex})"  # DuckDB turns a plain expression back into LIKE, but not one with a group
+    return f"(?s{'i' * ignore_case})^{regex}$"

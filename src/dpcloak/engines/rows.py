@@ -1,13 +1,13 @@
-"""Relations as DuckDB SQL. Each has the column `person` beside its own; in a public one it is constant."""
+"""Relations as SQL. Each has the column `person` beside its own; in a public one it is constant."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
-from dpcloak.engines.connection import identifier
-from dpcloak.engines.folds import render_fold, render_window, sees_order
-from dpcloak.engines.render import render
+from dpcloak.engines.dialect import Dialect
+from dpcloak.engines.embedded import DUCKDB
+from dpcloak.engines.folds import render_window, sees_order
 from dpcloak.plan.expression import Expr, columns_in
 from dpcloak.plan.relation import (
     Definitions,
@@ -22,15 +22,20 @@ from dpcloak.plan.relation import (
     Scan,
     Union,
     Window,
+    WindowCall,
     columns_of,
     is_private,
 )
 
-Stored = Callable[[Scan, list[str]], str]
-"""A query for `person` and these columns of a table, in that order."""
+Stored = Callable[[Scan, list[str], Sequence[Expr]], str]
+"""A query for `person` and these columns of a table, in that order. It may skip rows that fail the conditions."""
 
 
 class RowsSql:
+    """For DuckDB. Other engines override the steps that use its own syntax."""
+
+    sql: Dialect = DUCKDB
+
     def __init__(self, stored: Stored, given: Callable[[pa.Table], str]) -> None:
         self._stored, self._given = stored, given
         self._numbers = itertools.count()
@@ -39,17 +44,20 @@ class RowsSql:
         """A query with `person` and just those of the `wanted` columns that the relation has."""
         needed = set(wanted)
         kept = [column for column in columns_of(relation) if column in needed]
-        names = ["person", *map(render, kept)]
+        names = ["person", *map(self.sql.value, kept)]
         selected = ", ".join(names)
         match relation:
-            case Scan(_, columns):
-                stored = self._stored(relation, [name for column, name in columns if column in needed])
-                return f"SELECT {selected} FROM ({stored}) AS stored({selected})"
+            case Scan():
+                return self._scan(relation, needed, ())
             case Given(rows):
-                return f"SELECT 0 AS {selected} FROM {self._given(rows)}"
+                return f"SELECT 0 AS {selected} FROM {self._given(rows)} AS given"
             case Filter(source, conditions):
-                rows = self(source, needed | columns_in(conditions))
-                return f"SELECT {selected} FROM ({rows}) WHERE {' AND '.join(map(render, conditions))}"
+                used = needed | columns_in(conditions)
+                rows = (
+                    self._scan(source, used, conditions) if isinstance(source, Scan) else self(source, used)
+                )
+                passed = " AND ".join(map(self.sql.value, conditions))
+                return f"SELECT {selected} FROM ({rows}) AS unfiltered WHERE {passed}"
             case Derive(source, added):
                 return self._select(source, kept, added)
             case Union(branches):
@@ -58,20 +66,30 @@ class RowsSql:
                 )
             case Limited(source, most):
                 return self._limited(self(source, needed), names, most)
-            case Join() | Exists():
+            case Join():
                 return self._join(relation, kept)
+            case Exists():
+                return self._exists(relation, kept)
             case Group():
                 return self._group(relation, kept)
             case Window():
                 return self._window(relation, kept)
         raise ValueError("A noisy table must be measured before it is read.")
 
+    def _scan(self, scan: Scan, needed: set[Expr], conditions: Sequence[Expr]) -> str:
+        kept = {column: name for column, name in scan.columns if column in needed}
+        selected = ", ".join(["person", *map(self.sql.value, kept)])
+        return f"SELECT {selected} FROM ({self._stored(scan, [*kept.values()], conditions)}) AS stored({selected})"
+
     def _select(self, source: Relation, kept: list[Expr], added: Definitions) -> str:
         values = [dict(added).get(column, column) for column in kept]
         selected = [
-            f"{render(value)} AS {render(column)}" for column, value in zip(kept, values, strict=True)
+            f"{self.sql.value(value)} AS {self.sql.value(column)}"
+            for column, value in zip(kept, values, strict=True)
         ]
-        return f"SELECT {', '.join(['person', *selected])} FROM ({self(source, columns_in(values))})"
+        rows = self(source, columns_in(values))
+        fence = self.sql.fence * any(value.args for value in values)
+        return f"SELECT {', '.join(['person', *selected])} FROM ({rows}) AS underived{fence}"
 
     def _limited(self, rows: str, names: list[str], most: int) -> str:
         # Sorting is slow, so only the few people above the limit are sorted.
@@ -86,35 +104,47 @@ class RowsSql:
             SELECT * FROM {whole} SEMI JOIN {above} USING (person)
             QUALIFY row_number() OVER (PARTITION BY person {order}) <= {most}"""
 
-    def _join(self, join: Join | Exists, kept: list[Expr]) -> str:
-        conditions = [*map(render, join.conditions)]
+    def _sides(self, join: Join | Exists, kept: list[Expr]) -> tuple[str, str, str]:
+        """The queries that will be called `source` and `other`, and the condition on which their rows match."""
+        conditions = [*map(self.sql.value, join.conditions)]
         if is_private(join.other):
             if not is_private(join.source):
                 raise ValueError("Public rows cannot be kept or dropped by private ones.")
             conditions.append("source.person = other.person")
-        matched, needed = " AND ".join(conditions) or "true", {*kept, *columns_in(join.conditions)}
-        source, other = f"({self(join.source, needed)}) AS source", f"({self(join.other, needed)}) AS other"
-        if isinstance(join, Join):
-            selected = ", ".join(["source.person", *map(render, kept)])
-            return (
-                f"SELECT {selected} FROM {source} {'LEFT ' * join.keeps_unmatched}JOIN {other} ON {matched}"
-            )
-        found = f"EXISTS (FROM {other} WHERE {matched}) AS "
-        selected = ", ".join(
-            ["person", *(found * (column == join.found) + render(column) for column in kept)]
+        needed = {*kept, *columns_in(join.conditions)}
+        return self(join.source, needed), self(join.other, needed), " AND ".join(conditions) or "true"
+
+    def _join(self, join: Join, kept: list[Expr]) -> str:
+        source, other, matched = self._sides(join, kept)
+        selected, kind = (
+            ", ".join(["source.person", *map(self.sql.value, kept)]),
+            "LEFT " * join.keeps_unmatched,
         )
-        return f"SELECT {selected} FROM {source}"
+        return f"SELECT {selected} FROM ({source}) AS source {kind}JOIN ({other}) AS other ON {matched}"
+
+    def _exists(self, exists: Exists, kept: list[Expr]) -> str:
+        source, other, matched = self._sides(exists, kept)
+        found = f"EXISTS (FROM ({other}) AS other WHERE {matched}) AS "
+        selected = ", ".join(
+            ["person", *(found * (column == exists.found) + self.sql.value(column) for column in kept)]
+        )
+        return f"SELECT {selected} FROM ({source}) AS source"
 
     def _group(self, group: Group, kept: list[Expr]) -> str:
         folds = [(column, fold) for column, fold in group.folds if column in kept]
         rows = self(group.source, columns_in(value for _, value in (*group.keys, *folds)))
         private = is_private(group.source)
         selected = ["person" if private else "0 AS person"]
-        selected += [f"{render(key)} AS {render(column)}" for column, key in group.keys]
+        selected += [f"{self.sql.value(key)} AS {self.sql.value(column)}" for column, key in group.keys]
         positions = [str(n) for n in range(1 if private else 2, len(selected) + 1)]
-        selected += [*(f"{render_fold(fold)} AS {render(column)}" for column, fold in folds), "count(*)"]
-        grouped = f"SELECT {', '.join(selected)} FROM ({rows}) GROUP BY {', '.join(positions) or '()'}"
-        return f"SELECT {', '.join(['person', *map(render, kept)])} FROM ({grouped})"
+        selected += [
+            *(f"{self.sql.fold(fold)} AS {self.sql.value(column)}" for column, fold in folds),
+            "count(*)",
+        ]
+        grouped = (
+            f"SELECT {', '.join(selected)} FROM ({rows}) AS ungrouped GROUP BY {', '.join(positions) or '()'}"
+        )
+        return f"SELECT {', '.join(['person', *map(self.sql.value, kept)])} FROM ({grouped}) AS grouped"
 
     def _window(self, window: Window, kept: list[Expr]) -> str:
         """Ties are broken by the rows' whole content, so rows that are still tied cannot be told apart."""
@@ -124,13 +154,21 @@ class RowsSql:
             # Public rows are read while planning too, for other columns, and must be the same rows then.
             needed |= set(columns_of(window.source))
         rows = self(window.source, needed)
-        ties = [render(column) for column in columns_of(window.source) if column in needed] or ["person"]
+        ties = [self.sql.value(column) for column in columns_of(window.source) if column in needed] or [
+            "person"
+        ]
         if sum(map(sees_order, calls.values())) > 1:
             # Two sorts may order equal rows differently, and pair their results differently.
-            place = identifier(f"place{next(self._numbers)}")
+            place = f"place_{next(self._numbers)}"
             numbered = f"row_number() OVER (PARTITION BY person ORDER BY {', '.join(ties)}) AS {place}"
-            rows, ties = f"SELECT *, {numbered} FROM ({rows})", [place]
+            rows, ties = f"SELECT *, {numbered} FROM ({rows}) AS unplaced", [place]
+        return self._with_windows(rows, calls, ties, kept)
+
+    def _with_windows(
+        self, rows: str, calls: dict[Expr, WindowCall], ties: list[str], kept: list[Expr]
+    ) -> str:
         selected = [
-            f"{render_window(calls[c], ties)} AS {render(c)}" if c in calls else render(c) for c in kept
+            f"{render_window(calls[c], ties)} AS {self.sql.value(c)}" if c in calls else self.sql.value(c)
+            for c in kept
         ]
         return f"SELECT {', '.join(['person', *selected])} FROM ({rows})"

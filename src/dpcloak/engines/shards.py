@@ -8,43 +8,61 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from dpcloak.engines.connection import Connection, connect, quoted
+from dpcloak.catalog.model import Catalog, Type
+from dpcloak.engines.connection import ARROW_TYPES, Connection, connect, quoted
+from dpcloak.engines.embedded import DUCKDB
+from dpcloak.engines.reader import Reader, Result
+from dpcloak.engines.rows import RowsSql
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.relation import Relation
+from dpcloak.plan.uniqueness import is_stored_row_per_person
 
-_BATCH = 1 << 17
-_Result = TypeVar("_Result")
-
-
-def with_shards(snapshot: Snapshot, use: Callable[["Shards"], _Result]) -> _Result:
-    spill = Path(tempfile.mkdtemp(prefix="spill-", dir=snapshot.folder.parent))
-    try:
-        with (
-            suppress(duckdb.Error, pa.ArrowException, OSError),
-            connect(snapshot.catalog.engine, spill) as connection,
-        ):
-            return use(Shards(connection, snapshot))
-    finally:
-        shutil.rmtree(spill, ignore_errors=True)
-    # Raised out here so that it holds no reference to the engine's message, which may quote a row.
-    raise Error(
-        "The engine could not finish, and the charge stands. The owner should check the free disk space "
-        "and the [engine] memory setting, and run `dpcloak load`."
-    )
+_BATCH, _KEY_BATCH = 1 << 17, 1 << 20
 
 
-class Shards:
+@dataclass(frozen=True)
+class LoadedSource:
+    snapshot: Snapshot
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.snapshot.catalog
+
+    def read(self, use: Callable[[Reader], Result]) -> Result:
+        spill = Path(tempfile.mkdtemp(prefix="spill-", dir=self.snapshot.folder.parent))
+        try:
+            with (
+                suppress(duckdb.Error, pa.ArrowException, OSError),
+                connect(self.catalog.engine, spill) as connection,
+            ):
+                return use(Shards(connection, self.snapshot))
+        finally:
+            shutil.rmtree(spill, ignore_errors=True)
+        # Raised out here so that it holds no reference to the engine's message, which may quote a row.
+        raise Error(
+            "The engine could not finish, and the charge stands. The owner should check the free disk space "
+            "and the [engine] memory setting, and run `dpcloak load`."
+        )
+
+
+class Shards(Reader):
+    sql = DUCKDB
+
     def __init__(self, connection: Connection, snapshot: Snapshot) -> None:
-        self.connection, self.snapshot = connection, snapshot
+        self.connection, self.catalog = connection, snapshot.catalog
+        self._rows = RowsSql(snapshot.shard_rows, self.share)
         boundaries = snapshot.boundaries()
         self._workers = os.cpu_count() or 1
         if len(boundaries) < 2 * self._workers:
@@ -64,7 +82,13 @@ class Shards:
             cursor.execute(f"CREATE TEMP MACRO in_shard(p) AS {' AND '.join(tests) or 'true'}")
         self._names = (f"t{number}" for number in itertools.count())
 
-    def _each(self, job: Callable[[Connection], _Result]) -> list[_Result]:
+    def rows(self, relation: Relation, wanted: Iterable[Expr]) -> str:
+        return self._rows(relation, wanted)
+
+    def has_one_row_each(self, relation: Relation) -> bool:
+        return is_stored_row_per_person(relation, self.catalog)
+
+    def _each(self, job: Callable[[Connection], Result]) -> list[Result]:
         with ThreadPoolExecutor(self._workers) as pool:
             return list(pool.map(job, self._cursors))
 
@@ -73,7 +97,6 @@ class Shards:
         return self.connection.extract_statements(sql)[0]
 
     def keep(self, query: str) -> str:
-        """The name of a table in which each shard holds its part of the result."""
         name = next(self._names)
         statement = self._parsed(f"CREATE TEMP TABLE {name} AS {query}")
         self._each(lambda cursor: cursor.execute(statement))
@@ -83,18 +106,23 @@ class Shards:
         self._each(lambda cursor: cursor.execute(f"DROP TABLE {table}"))
 
     def fetch(self, query: str) -> list[tuple[Any, ...]]:
-        """All shards' results, which must be small."""
         statement = self._parsed(query)
         return [
             row for rows in self._each(lambda cursor: cursor.execute(statement).fetchall()) for row in rows
         ]
 
     def gather(self, query: str) -> str:
-        """The name of a relation, on `connection`, with all shards' results."""
         statement = self._parsed(query)
         return self._register(
             pa.concat_tables(self._each(lambda cursor: cursor.sql(statement).to_arrow_table()))
         )
+
+    def batches(self, query: str, kinds: Sequence[Type], *, bounded: bool = False) -> Iterator[pa.Table]:
+        for batch in self.connection.sql(query).to_arrow_reader(_KEY_BATCH):
+            yield pa.table(
+                [c.cast(ARROW_TYPES[k]) for c, k in zip(batch.columns, kinds, strict=True)],
+                batch.column_names,
+            )
 
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
         """All shards' results, a part at a time."""
@@ -103,7 +131,6 @@ class Shards:
             yield from cursor.sql(statement).to_arrow_reader(_BATCH)
 
     def share(self, table: pa.Table) -> str:
-        """The name of a copy that every shard can read."""
         name = next(self._names)
         self.connection.execute(f"CREATE TABLE {name} AS FROM {self._register(table)}")
         return name

@@ -27,6 +27,16 @@ class Snapshot:
     def manifest(self) -> Path:
         return self.folder / "manifest.json"
 
+    @property
+    def workspace(self) -> Path:
+        return self.folder.parents[2]
+
+    @property
+    def copied(self) -> list[str]:
+        return [
+            n for n, table in self.catalog.tables.items() if table.public or not self.catalog.engine.in_place
+        ]
+
     def path(self, table: str) -> Path:
         # A table's name may hold anything, a file's may not.
         return self.folder / f"{hashlib.sha256(name_key(table).encode()).hexdigest()[:16]}.parquet"
@@ -37,7 +47,7 @@ class Snapshot:
     def person(self, table: str) -> str:
         return identifier(self.catalog.tables[table].person_column or ADDED_PERSON)
 
-    def shard_rows(self, scan: Scan, columns: list[str]) -> str:
+    def shard_rows(self, scan: Scan, columns: list[str], _conditions: object) -> str:
         """The person and these columns, for the people of one shard. A public table is whole in each."""
         table = scan.table
         if self.catalog.tables[table].public:
@@ -55,14 +65,14 @@ class Snapshot:
 
     def write_manifest(self, connection: Connection, rows: dict[str, int]) -> None:
         """`boundaries` split the largest private table evenly. They are identifiers, so this file is private."""
-        private = [name for name, table in self.catalog.tables.items() if not table.public]
+        private = [name for name in self.copied if not self.catalog.tables[name].public]
         largest = max(private, key=rows.__getitem__, default=None)
         boundaries = []
         if largest and (shards := rows[largest] // ROWS_PER_SHARD) > 1:
             sample = f"(SELECT {self.person(largest)} AS p FROM {self.scan(largest)} USING SAMPLE 100000)"
             quantiles = f"SELECT quantile_disc(p, {[n / shards for n in range(1, shards)]}) FROM {sample}"
             boundaries = connection.execute(quantiles).fetchall()[0][0]
-        files = {name: self.path(name).name for name in self.catalog.tables}
+        files = {name: self.path(name).name for name in self.copied}
         self.manifest.write_text(
             json.dumps({"format": SNAPSHOT_FORMAT, "tables": files, "boundaries": boundaries})
         )
@@ -73,7 +83,7 @@ class Snapshot:
         return sorted(set(json.loads(self.manifest.read_bytes())["boundaries"]))
 
     def require_present(self) -> None:
-        if not self.manifest.is_file() or not all(self.path(name).is_file() for name in self.catalog.tables):
+        if not self.manifest.is_file() or not all(self.path(name).is_file() for name in self.copied):
             raise Error("The loaded copy of the data is missing. The owner must run `dpcloak load`.")
         if json.loads(self.manifest.read_bytes())["format"] != SNAPSHOT_FORMAT:
             raise Error("The data was loaded by a later dpcloak. Upgrade dpcloak, or run `dpcloak load`.")

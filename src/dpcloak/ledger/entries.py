@@ -76,6 +76,8 @@ class State:
     pins: dict[str, Json] = field(default_factory=dict)
     load: Load | None = None
     allowances: dict[str, Allowance] = field(default_factory=dict)
+    leaving: bool = False
+    """It is on its way to another place, and must not be used here."""
 
     @property
     def left(self) -> Cost:
@@ -114,6 +116,8 @@ class State:
             case 1, "load":
                 number = self.load.number + 1 if self.load else 1
                 return replace(self, load=Load(number, entry["snapshot"], entry["time"], entry["tables"]))
+            case 1, "leave" | "arrive":
+                return replace(self, leaving=entry["kind"] == "leave")
             case 1, "answer":
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
@@ -144,6 +148,7 @@ class State:
                 "load": self.load and vars(self.load),
                 "allowances": {name: allowance.to_json() for name, allowance in self.allowances.items()},
             }
+            | ({"leaving": True} if self.leaving else {})
         )
 
     @classmethod
@@ -152,9 +157,12 @@ class State:
         load = Load(**stored["load"]) if stored["load"] else None
         allowances = {name: Allowance.from_json(facts) for name, facts in stored["allowances"].items()}
         total, spent = cost_from(stored["total"]), cost_from(stored["spent"])
-        return cls(stored["id"], total, spent, stored["pins"], load, allowances)
+        return cls(stored["id"], total, spent, stored["pins"], load, allowances, "leaving" in stored)
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def new_entry(kind: str, facts: Json) -> Json:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {"version": ENTRY_VERSION, "kind": kind, "time": now, **facts}
+    return {"version": ENTRY_VERSION, "kind": kind, "time": now(), **facts}

@@ -9,29 +9,53 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from dpcloak.catalog.model import LedgerLink
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import Json, State, cost_json, digest
+from dpcloak.ledger.sqlite import SqliteStore
 from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries
 from dpcloak.privacy.costs import Cost, allowance_within
 
 
+def store_at(folder: Path, link: LedgerLink) -> Store:
+    if link.url_env:
+        from dpcloak.ledger.postgres import PostgresStore
+
+        return PostgresStore(link.url_env, link.schema_name)
+    return SqliteStore(folder / "ledger.sqlite")
+
+
 class Ledger:
-    def __init__(self, folder: Path, ledger_id: str | None) -> None:
-        """`ledger_id` is the one that `dpcloak.toml` names; None accepts whichever is there."""
-        self.store = Store(folder / "ledger.sqlite")
-        self.id = ledger_id
+    def __init__(self, folder: Path, link: LedgerLink | None) -> None:
+        """With no id in the link, whichever ledger is there is accepted."""
+        self.folder, self.link = folder, link or LedgerLink()
+        self.store = store_at(folder, self.link)
+        self.id = self.link.id
         # Counts entries outside the database, so that copying an old ledger over it is noticed.
         self.high_water = folder / "ledger.entries"
 
     @contextmanager
-    def locked(self) -> Iterator[Transaction]:
+    def locked(self, *, moving: bool = False) -> Iterator[Transaction]:
         with self.store.transaction() as transaction:
             if self.id not in (None, transaction.state.id):
                 raise Damaged("is not the one that dpcloak.toml names")
+            if transaction.state.leaving and not moving:
+                raise Error(
+                    "This ledger was moved, or its move was cut off. To finish it, run the same `dpcloak ledger move` "
+                    "again. On another machine, copy dpcloak.toml from the one that moved it."
+                )
             reached = self.entries_reached()
             if transaction.number < reached:
-                raise Damaged(f"is an old copy, with {transaction.number} entries of at least {reached}")
+                shared = f" (if another machine has restored it, delete {self.high_water})" * bool(
+                    self.link.url_env
+                )
+                raise Damaged(
+                    f"is an old copy, with {transaction.number} entries of at least {reached}{shared}"
+                )
             if transaction.number > reached:
+                self.folder.mkdir(
+                    mode=0o700, exist_ok=True
+                )  # a machine that shares a ledger may have none yet
                 draft = self.high_water.with_suffix(".draft")
                 draft.write_text(str(transaction.number))
                 draft.replace(self.high_water)
@@ -84,7 +108,7 @@ class Ledger:
 
     def latest_with_prefix(self, prefix: str) -> bytes | None:
         """The latest answer whose replay key starts so."""
-        return self._latest_answer(answers.c.replay_key.between(prefix, prefix + "z"))
+        return self._latest_answer((answers.c.replay_key >= prefix) & (answers.c.replay_key < prefix + "z"))
 
     def answer(self, request_id: str) -> bytes:
         if content := self._latest_answer(entries.c.request_id == request_id):

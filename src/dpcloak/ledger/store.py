@@ -1,10 +1,9 @@
 """The ledger's database: one writer at a time, and every commit on disk before it returns."""
 
 import json
-import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
@@ -12,7 +11,7 @@ from dpcloak.errors import Error
 from dpcloak.ledger.entries import Json, State, canonical, digest, new_entry
 
 LEDGER_FORMAT = 1
-_WAIT_SECONDS = 120
+WAIT_SECONDS = 120
 
 _schema = sa.MetaData()
 entries = sa.Table(
@@ -35,7 +34,9 @@ answers = sa.Table(
     "answers",
     _schema,
     sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("replay_key", sa.Text, nullable=False, index=True),
+    sa.Column(
+        "replay_key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False, index=True
+    ),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
@@ -91,37 +92,32 @@ def checked_body(number: int, body: str, recorded_hash: str) -> Json:
     return entry
 
 
-class Store:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._engine = sa.create_engine("sqlite://", creator=self.connect, poolclass=sa.NullPool)
+def create_tables(connection: sa.Connection) -> None:
+    _schema.create_all(connection)
+    connection.execute(summary.insert(), {"format": LEDGER_FORMAT, "head": "", "state": ""})
 
-    def connect(self) -> sqlite3.Connection:
-        # mode=rw: a missing ledger must never be replaced by an empty one.
-        uri = f"{self.path.resolve().as_uri()}?mode=rw"
-        connection = sqlite3.connect(uri, uri=True, timeout=_WAIT_SECONDS, isolation_level=None)
-        connection.execute("PRAGMA synchronous = EXTRA")
-        return connection
+
+class Store(ABC):
+    place: str
+    """Where it is, for messages."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def connection(self) -> AbstractContextManager[sa.Connection]:
+        """In a transaction that no other can overlap."""
+
+    @abstractmethod
+    def started(self, *, replacing: bool = False) -> AbstractContextManager[sa.Connection]:
+        """To empty tables, which appear only once they are filled. What they replace is set aside."""
+
+    @abstractmethod
+    def require_sound(self, connection: sa.Connection) -> None: ...
 
     @contextmanager
-    def transaction(self, *, creating: bool = False) -> Iterator[Transaction]:
-        if not self.path.is_file():
-            raise Damaged("is missing")
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                transaction = Transaction(connection)
-                if creating:
-                    _schema.create_all(connection)
-                    connection.execute(summary.insert(), {"format": LEDGER_FORMAT, "head": "", "state": ""})
-                else:
-                    transaction.read_head()
-                yield transaction
-        except sa.exc.DBAPIError as failure:
-            code = getattr(failure.orig, "sqlite_errorname", "SQLITE_CORRUPT")
-            if code.startswith(("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_CONSTRAINT")):
-                raise Damaged("is damaged") from None
-            raise Error(
-                f"The ledger cannot be used just now: {failure.orig}. Check the disk's space and the "
-                "permissions of .dpcloak/, then try again."
-            ) from None
+    def transaction(self) -> Iterator[Transaction]:
+        with self.connection() as connection:
+            transaction = Transaction(connection)
+            transaction.read_head()
+            yield transaction

@@ -5,12 +5,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from dpcloak.catalog.file import read_text
-from dpcloak.catalog.model import protected
+from dpcloak.catalog.file import read_text, validated
+from dpcloak.catalog.model import LedgerLink, protected
 from dpcloak.errors import Error, invalid_values_refused
-from dpcloak.ledger import upkeep
+from dpcloak.ledger import moving, upkeep
 from dpcloak.ledger.entries import Allowance, Json, State, cost_from
-from dpcloak.ledger.ledger import Ledger
+from dpcloak.ledger.ledger import Ledger, store_at
+from dpcloak.ledger.sqlite import SqliteStore
 from dpcloak.owner.folder import Folder
 from dpcloak.plan.price import Account, Offer
 from dpcloak.privacy.costs import (
@@ -116,6 +117,8 @@ def _detail(entry: Json) -> str:
             return "spending stated by the owner, " + (
                 "since a backup" if entry["from_backup"] else "with no backup"
             )
+        case "leave" | "arrive":
+            return "moving to PostgreSQL" if entry["kind"] == "leave" else "moved to PostgreSQL"
         case "pin":
             return "; ".join(f"{name}: {protected(pin)}" for name, pin in entry["tables"].items())
     return ", ".join(entry["tables"])
@@ -165,3 +168,17 @@ def restore(folder: Folder, backup: Path | None, epsilon: Number, delta: Number 
     ledger = folder.ledger(catalog)
     folder.make_private()
     upkeep.restore(ledger, backup, total, Cost(spent, spent_delta))
+
+
+def move(folder: Folder, variable: str, schema: str) -> None:
+    import tomlkit
+
+    catalog = folder.catalog()
+    ledger = folder.ledger(catalog)
+    link = validated(LedgerLink, {"id": ledger.id, "url_env": variable, "schema": schema}, "ledger")
+    if not isinstance(ledger.store, SqliteStore):
+        raise Error(f"The ledger is in {ledger.store.place} already. Move it on with PostgreSQL's own tools.")
+    moving.move(ledger, store_at(folder.private, link))
+    document = tomlkit.parse(read_text(folder.path))
+    document["ledger"].update(link.model_dump(by_alias=True, exclude_defaults=True))
+    folder.write_catalog(tomlkit.dumps(document))

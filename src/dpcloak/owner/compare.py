@@ -19,6 +19,7 @@ from dpcloak.engines.connection import ARROW_TYPES, connect, identifier
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.output import FORMULA
+from dpcloak.owner import in_place
 from dpcloak.owner.folder import Folder
 from dpcloak.owner.frames import as_arrow
 from dpcloak.owner.init import NewTable, init
@@ -40,14 +41,25 @@ class _Binned:
 
 
 def compare(
-    snapshot: Snapshot, table: str, given: Any, report: Path | None, progress: Callable[[str], None]
+    folder: Folder,
+    snapshot: Snapshot,
+    table: str,
+    given: Any,
+    report: Path | None,
+    progress: Callable[[str], None],
 ) -> dict[str, Any]:
     name = snapshot.catalog.private_table(table)
     facts = snapshot.catalog.tables[name]
     keys = snapshot.catalog.identifiers(name)
     progress("Reading the rows")
     synthetic, notes = _read(given, {c: column for c, column in facts.columns.items() if c not in keys}, name)
-    names, real = synthetic.column_names, _rows(snapshot, name, synthetic.column_names)
+    names = synthetic.column_names
+    if snapshot.catalog.engine.in_place:
+        real = pa.concat_tables(
+            [synthetic[:0], *in_place.sample(folder, snapshot.catalog, name, names, _MOST_ROWS)]
+        )
+    else:
+        real = _rows(snapshot, name, names)
     if not real.num_rows or not synthetic.num_rows:
         raise Error("One of the two tables has no rows, so there is nothing to compare.")
     progress("Comparing")
@@ -107,7 +119,10 @@ def _read(given: Any, columns: dict[str, Column], name: str) -> tuple[pa.Table, 
             pq.write_table(as_arrow("synthetic", given), path := Path(scratch, "synthetic.parquet"))
 
         def loaded(place: str, settings: dict[str, Any]) -> tuple[Snapshot, list[str]]:
-            folder, table = Folder(Path(scratch, place)), NewTable("rows", path, {"public": True} | settings)
+            folder, table = (
+                Folder(Path(scratch, place)),
+                NewTable("rows", str(path), {"public": True} | settings),
+            )
             notes = init(folder, [table], 1, None, lambda _: None).tables[0].notes
             return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1], notes
 

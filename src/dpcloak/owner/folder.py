@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from dpcloak.catalog.file import CATALOG_FILE, parse_catalog, read_text
 from dpcloak.catalog.model import Catalog, name_key
@@ -19,6 +20,8 @@ _parse = lru_cache(maxsize=8)(parse_catalog)
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    spark: Any = None
+    """The owner's own SparkSession."""
 
     @property
     def private(self) -> Path:
@@ -47,9 +50,9 @@ class Folder:
         draft.replace(self.path / CATALOG_FILE)
 
     def ledger(self, catalog: Catalog) -> Ledger:
-        if catalog.ledger is None:
+        if catalog.ledger is None or catalog.ledger.id is None:
             raise Error(f"{CATALOG_FILE} names no ledger yet. Run `dpcloak init` in {self.path}.")
-        return Ledger(self.private, catalog.ledger.id)
+        return Ledger(self.private, catalog.ledger)
 
     def snapshot(self, catalog: Catalog, state: State) -> tuple[Load, Snapshot]:
         """The loaded data, if it is what the catalog describes."""

@@ -15,7 +15,7 @@ from dpcloak.owner.init import table_name
 
 
 def frame_path(folder: Folder, name: str) -> Path:
-    return folder.private / "sources" / f"{table_name(Path(name + '.parquet'))}.parquet"
+    return folder.private / "sources" / f"{table_name(name + '.parquet')}.parquet"
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`init`: complete `dpcloak.toml`, create the ledger, and load. If any step fails, nothing is written."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,10 +13,11 @@ from tomlkit.items import Table
 from dpcloak.catalog.file import CATALOG_FILE, parse_catalog, parse_toml, read_text, validated
 from dpcloak.catalog.model import CATALOG_FORMAT, Engine, LedgerLink, find_name
 from dpcloak.engines.files.loading import TableReport
+from dpcloak.engines.files.reading import has_file_suffix
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.ledger import upkeep
 from dpcloak.ledger.ledger import Ledger
-from dpcloak.owner import draft
+from dpcloak.owner import draft, in_place
 from dpcloak.owner.folder import Folder, require_agreement
 from dpcloak.owner.load import Progress, build_snapshot, commit_snapshot, workbench
 from dpcloak.privacy.costs import Number, checked_delta, checked_epsilon
@@ -28,7 +28,8 @@ DEFAULT_DELTA = 1e-6
 @dataclass(frozen=True)
 class NewTable:
     name: str
-    source: Path
+    source: str
+    """A path, or a table of the engine."""
     settings: Mapping[str, Any]
     """As in dpcloak.toml: `person`, `one_row_per_person`, `public`, `references`, `csv`, `sheet`, `columns`."""
     columns: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -42,46 +43,56 @@ class LoadReport:
     notes: list[str] = field(default_factory=list)
 
 
-def table_name(source: Path) -> str:
-    """A name that SQL needs no quotes for: `Visits 2025.csv.gz` gives visits_2025."""
-    stem = Path(source.name.lower().removesuffix(".gz")).stem
+def table_name(given: str) -> str:
+    """A name that SQL needs no quotes for: `Visits 2025.csv.gz` gives visits_2025, and `shop.visits` visits."""
+    source = Path(given)
+    start, _, end = source.name.lower().removesuffix(".gz").rpartition(".")
+    stem = start if has_file_suffix(given) else end
     name = re.sub(r"\W+", "_", stem).strip("_") or re.sub(r"\W+", "_", source.parent.name.lower()) or "data"
     return f"t_{name}" if name[0].isdigit() else name
 
 
 def init(
-    folder: Folder, tables: list[NewTable], epsilon: Number | None, delta: Number | None, progress: Progress
+    folder: Folder,
+    tables: list[NewTable],
+    epsilon: Number | None,
+    delta: Number | None,
+    progress: Progress,
+    engine_settings: Mapping[str, Any] | None = None,
 ) -> LoadReport:
     document = _document(folder, bool(tables), epsilon, delta)
-    stated = document.unwrap()
-    link = validated(LedgerLink, stated["ledger"], "ledger") if "ledger" in stated else None
-    ledger = Ledger(folder.private, link.id if link else None)
-    state = ledger.state() if link or ledger.store.path.exists() or ledger.entries_reached() else None
+    engine = _engine(document, engine_settings or {})
+    link = validated(LedgerLink, document.unwrap().get("ledger", {}), "ledger")
+    ledger = Ledger(folder.private, link)
+    state = ledger.state() if link.id or ledger.store.exists() or ledger.entries_reached() else None
     for table in tables:
-        _add_table(folder, document, table)
+        _add_table(folder, engine, document, table)
 
-    with workbench(folder, validated(Engine, stated.get("engine", {}), "engine")) as (connection, scratch):
+    with workbench(folder, engine) as (connection, scratch):
         notes, drafted = [], []
         for name, section in _sections(document).items():
             progress(f"Reading {section['source']}")
             drafted += [] if section.get("columns") else [name]
             extra = next((table.columns for table in tables if table.name == name), {})
             keys = draft.keys_of(name, _sections(document))
-            notes += draft.complete_table(connection, folder.path, name, section, extra, keys, scratch)
+            if in_place.is_loaded_file(
+                folder, engine, str(section["source"]), public=bool(section.get("public"))
+            ):
+                notes += draft.complete_table(connection, folder.path, name, section, extra, keys, scratch)
+            else:
+                notes += in_place.complete_table(folder, engine, section, extra, keys)
         notes += draft.unify_person_types(_sections(document), drafted)
         draft.unify_key_types(_sections(document), drafted)
         catalog = parse_catalog(tomlkit.dumps(document))
         if state:
             require_agreement(catalog, state)
         snapshot, reports = build_snapshot(folder, catalog, connection, scratch, progress)
-        if not link:
+        if not link.id:
             # Looked at again under the lock: an `init` that ran meanwhile may have made the ledger.
             ledger_id = (
-                ledger.state().id
-                if ledger.store.path.exists()
-                else upkeep.create(ledger, catalog.budget.cost)
+                ledger.state().id if ledger.store.exists() else upkeep.create(ledger, catalog.budget.cost)
             )
-            document["ledger"] = {"id": ledger_id}
+            document.setdefault("ledger", tomlkit.table())["id"] = ledger_id
         folder.write_catalog(tomlkit.dumps(document))
         commit_snapshot(folder, ledger, snapshot)
     return LoadReport(reports, notes)
@@ -113,6 +124,18 @@ def _document(
     return document
 
 
+def _engine(document: tomlkit.TOMLDocument, given: Mapping[str, Any]) -> Engine:
+    if given and "tables" not in document:
+        document.setdefault("engine", tomlkit.table()).update(given)
+    stated = document.unwrap().get("engine", {})
+    engine = validated(Engine, stated, "engine")
+    if not given.items() <= ({"kind": "duckdb"} | stated).items():
+        raise Error(
+            f"This workspace has other [engine] settings. Change them in {CATALOG_FILE}, and run `dpcloak load`."
+        )
+    return engine
+
+
 def toml_number(number: Fraction) -> int | float:
     return int(number) if number.denominator == 1 else float(number)
 
@@ -128,12 +151,12 @@ def _sections(document: tomlkit.TOMLDocument) -> dict[str, Table]:
     return dict(sections.items())
 
 
-def _add_table(folder: Folder, document: tomlkit.TOMLDocument, table: NewTable) -> None:
-    source = Path(os.path.relpath(table.source.resolve(), folder.path.resolve())).as_posix()
+def _add_table(folder: Folder, engine: Engine, document: tomlkit.TOMLDocument, table: NewTable) -> None:
     settings = {key: value for key, value in table.settings.items() if value}
+    source = in_place.written_source(folder, engine, table.source, public="public" in settings)
     if not settings.keys() & {"person", "one_row_per_person", "public", "references"}:
         raise Error(
-            f"Say who is protected in {table.source.name}: --person COLUMN names the column that identifies a "
+            f"Say who is protected in {Path(table.source).name}: --person COLUMN names the column that identifies a "
             "person, and --one-row-per-person says that no one has two rows. If it is about nobody, use --public."
         )
     sections = document.setdefault("tables", tomlkit.table(is_super_table=True))

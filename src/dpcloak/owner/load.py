@@ -17,17 +17,18 @@ from dpcloak.engines.files.loading import TableReport, load_table
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.ledger.ledger import Ledger
+from dpcloak.owner import in_place
 from dpcloak.owner.folder import Folder, require_agreement
 
 Progress = Callable[[str], None]
 
 
 @contextmanager
-def workbench(folder: Folder, engine: Engine) -> Iterator[tuple[Connection, Path]]:
+def workbench(folder: Folder, engine: Engine, wait: float = 0) -> Iterator[tuple[Connection, Path]]:
     """A connection and a scratch folder for raw data, held by one `init` or `load` at a time."""
     folder.make_private()
     # SQLite's lock works on every system, and dies with its process.
-    with closing(sqlite3.connect(folder.private / "load.lock", timeout=0)) as lock:
+    with closing(sqlite3.connect(folder.private / "load.lock", timeout=wait)) as lock:
         try:
             lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
@@ -48,7 +49,13 @@ def workbench(folder: Folder, engine: Engine) -> Iterator[tuple[Connection, Path
 
 
 def build_snapshot(
-    folder: Folder, catalog: Catalog, connection: Connection, scratch: Path, progress: Progress
+    folder: Folder,
+    catalog: Catalog,
+    connection: Connection,
+    scratch: Path,
+    progress: Progress,
+    *,
+    checks: bool = True,
 ) -> tuple[Snapshot, list[TableReport]]:
     """The snapshot lies in `scratch`, and vanishes with it unless `commit_snapshot` follows."""
     snapshot = Snapshot(scratch / secrets.token_hex(8), catalog)
@@ -56,7 +63,11 @@ def build_snapshot(
     reports = []
     for number, name in enumerate(catalog.parents_first(), start=1):
         progress(f"Loading {name} ({number} of {len(catalog.tables)})")
-        reports.append(load_table(connection, folder.path, snapshot, name, scratch))
+        table = catalog.tables[name]
+        if in_place.is_loaded_file(folder, catalog.engine, table.source, public=table.public):
+            reports.append(load_table(connection, folder.path, snapshot, name, scratch))
+        elif table.public or checks:
+            reports.append(in_place.load_table(folder, snapshot, name))
     snapshot.write_manifest(connection, {report.table: report.rows for report in reports})
     for path in snapshot.folder.iterdir():
         with path.open("rb+") as file:
@@ -92,3 +103,13 @@ def load(folder: Folder, progress: Progress) -> list[TableReport]:
         snapshot, reports = build_snapshot(folder, catalog, connection, scratch, progress)
         commit_snapshot(folder, ledger, snapshot)
     return reports
+
+
+def catch_up(folder: Folder, wanted: Snapshot) -> None:
+    """Copy the public tables that another machine loaded. Where private ones stay in place, that is all of a load."""
+    with workbench(folder, wanted.catalog.engine, wait=60) as (connection, scratch):
+        if not wanted.folder.exists():
+            made, _ = build_snapshot(
+                folder, wanted.catalog, connection, scratch, lambda _: None, checks=False
+            )
+            made.folder.rename(wanted.folder)

@@ -156,6 +156,13 @@ def walk(relation: Relation) -> Iterator[Relation]:
         yield from walk(part)
 
 
+def unfiltered(relation: Relation) -> Relation:
+    """Below the steps that make at most one row of each."""
+    while isinstance(relation, Filter | Derive):
+        relation = relation.source
+    return relation
+
+
 def is_private(relation: Relation) -> bool:
     return any(isinstance(part, Scan) and not part.public for part in walk(relation))
 

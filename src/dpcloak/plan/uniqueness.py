@@ -20,6 +20,7 @@ from dpcloak.plan.relation import (
     Scan,
     Window,
     columns_of,
+    unfiltered,
 )
 
 _Key = frozenset[Expr]
@@ -28,9 +29,8 @@ _MOST_KEYS = 16
 
 def is_stored_row_per_person(relation: Relation, catalog: Catalog) -> bool:
     """Whether these are just rows of a table in which `load` lets nobody have two."""
-    while isinstance(relation, Filter | Derive):
-        relation = relation.source
-    return isinstance(relation, Scan) and catalog.tables[relation.table].one_row_per_person
+    scan = unfiltered(relation)
+    return isinstance(scan, Scan) and catalog.tables[scan.table].one_row_per_person
 
 
 def has_one_row_per_person(relation: Relation, catalog: Catalog) -> bool:

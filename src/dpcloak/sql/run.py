@@ -7,12 +7,13 @@ from typing import Any
 from dpcloak.answer import Answer
 from dpcloak.curator.curator import Curator
 from dpcloak.curator.session import Session
+from dpcloak.engines.reader import Asked
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.plan.price import Offer
 from dpcloak.privacy.costs import Number, exact
 from dpcloak.sql.estimating.cautions import CLIPPED
 from dpcloak.sql.estimating.finish import finish
-from dpcloak.sql.measuring.query import measure
+from dpcloak.sql.measuring.query import measure, reads_once
 from dpcloak.sql.planning.explain import explain_plan
 from dpcloak.sql.planning.margins import least_price, with_caps
 from dpcloak.sql.planning.measures import row_values
@@ -61,17 +62,29 @@ def run(
             answers[-1].warnings += reused
         return answers
 
+    asked = _asked(curator, option)
     if mock:
-        asked = [(p.spec.rows, [v for m in p.all_measures for v in row_values(m)]) for p in option.lanes]
         return curator.rehearse(option.terms, method, asked)
-    return curator.release(
-        {"kind": "query", "sql": ";\n".join(request.texts)}, replay_key, option.terms, method
-    )
+    entry, one_pass = {"kind": "query", "sql": ";\n".join(request.texts)}, all(map(reads_once, option.lanes))
+    return curator.release(entry, replay_key, option.terms, method, asked, one_pass=one_pass)
+
+
+def _asked(curator: Curator, option: Priced) -> Asked:
+    asked = [
+        (
+            plan.spec.rows,
+            [*plan.query.keys, *(v for measure in plan.all_measures for v in row_values(measure))],
+        )
+        for plan in option.lanes
+    ]
+    curator.require_supported(asked)
+    return asked
 
 
 def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     offer, error = _offer(curator, _with_options(price, request))
     option, reused = _priced(curator, request, offer, error)
+    _asked(curator, option)
     plans = iter(option.lanes)
     return curator.quote(option.terms) | {
         "queries": [

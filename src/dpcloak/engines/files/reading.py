@@ -68,6 +68,10 @@ def source_files(folder: Path, source: str) -> list[Path]:
     return files
 
 
+def has_file_suffix(source: str) -> bool:
+    return Path(source.lower().removesuffix(".gz")).suffix in _KINDS
+
+
 def kind_of(path: Path) -> Kind:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _KINDS:

@@ -36,7 +36,8 @@ def run(
         found = session.with_cells(spec, WHOLE, lambda cells: measure(plan, method, cells, progress))
         return [answer_for(plan, method, rows, found, session.receipt())]
 
-    return curator.release(request, replay_key, _terms(plan, method, offer), synthesise)[0]
+    asked = [(plan.scan, [source.value for source in plan.sources])]
+    return curator.release(request, replay_key, _terms(plan, method, offer), synthesise, asked)[0]
 
 
 def explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[str, Any]:

@@ -81,14 +81,15 @@ def case(conditions: list[Expr], results: list[Expr]) -> Expr:
 
 
 def like(text: Expr, pattern: Expr, escape: Expr | None, *, ignore_case: bool) -> Expr:
-    """As a regular expression, whose time is linear in the text; the engine's own LIKE backtracks."""
+    """Its value is whether to ignore case, and the parts between the `%`s: each character, or None for `_`."""
     mark = re.escape(constant(escape, Type.TEXT, "The escape character")) if escape else ""
-    wildcards = {"%": ".*", "_": "."}
-    pieces = re.findall(f"{mark}.|." if mark else ".", _pattern(pattern), re.DOTALL)
-    regex = "".join(wildcards.get(piece) or f"\\x{{{ord(piece[-1]):x}}}" for piece in pieces)
-    if pieces.count("%") > 2:
-        regex = f"({regex})"  # DuckDB turns a plain expression back into LIKE, but not one with a group
-    return test("matches", converted(text, Type.TEXT), value=f"(?s{'i' if ignore_case else ''})^{regex}$")
+    parts: list[list[str | None]] = [[]]
+    for piece in re.findall(f"{mark}.|." if mark else ".", _pattern(pattern), re.DOTALL):
+        if piece == "%":
+            parts.append([])
+        else:
+            parts[-1].append(None if piece == "_" else piece[-1])
+    return test("like", converted(text, Type.TEXT), value=(ignore_case, tuple(map(tuple, parts))))
 
 
 def concat(*parts: Expr) -> Expr:

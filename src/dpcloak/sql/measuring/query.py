@@ -22,6 +22,12 @@ def measure(plan: Plan, lane: Lane, session: Session) -> Results:
     )
 
 
+def reads_once(plan: Plan) -> bool:
+    """Whether `measure` gets all that it needs from one table of cells."""
+    sums = all(isinstance(m, kinds.CountMeasure | kinds.SumMeasure) for m in plan.all_measures)
+    return sums and len(plan.measures) == 1 and not plan.spec.pools_unselected
+
+
 def _columns(measures: list[Measure]) -> tuple[CellColumn, ...]:
     columns = [part.column for m in measures if isinstance(m, kinds.CountMeasure) for part in m.parts]
     columns += [c for m in measures if isinstance(m, kinds.SumMeasure) for c in (m.total, m.tally) if c]

@@ -1,0 +1,104 @@
+"""What PostgreSQL's catalog says about a table."""
+
+from typing import TYPE_CHECKING, Any
+
+from dpcloak.catalog.model import Type
+from dpcloak.engines.connection import identifier
+from dpcloak.engines.postgres.dialect import FIRST_DAY, POSTGRES
+from dpcloak.engines.remote.moments import EPOCH
+from dpcloak.engines.remote.syntax import big, within
+from dpcloak.engines.remote.tables import Field, Found
+from dpcloak.errors import Error
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+# A policy, or a foreign table among the partitions, makes rows as unsteady as a view's.
+_ABOUT_TABLE = """
+    WITH RECURSIVE family(oid) AS (
+        SELECT CAST(%(table)s AS regclass)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid
+    )
+    SELECT bool_or(relkind NOT IN ('r', 'p', 'm') OR row_security_active(oid)), count(*) = 1 OR bool_or(relkind = 'p')
+    FROM family JOIN pg_class USING (oid)"""
+_ABOUT_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod), CASE WHEN base.typtype = 'e' THEN 'enum' ELSE base.typname END,
+        attcollation = 0 OR (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation),
+        atttypmod >= 4 AND (atttypmod - 4) & 65535 = 0 AND (atttypmod - 4) >> 16 <= 18,
+        EXISTS (
+            SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND indisvalid AND indnkeyatts = 1
+                AND indkey[0] = attnum AND indpred IS NULL
+        )
+    FROM pg_attribute JOIN pg_type AS own ON own.oid = atttypid
+    JOIN pg_type AS base ON base.oid = CASE WHEN own.typtype = 'd' THEN own.typbasetype ELSE own.oid END
+    WHERE attrelid = CAST(%(table)s AS regclass) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+
+
+def resolved(connection: "Connection[Any]", source: str) -> str:
+    """The table's name as SQL. It may be given as in a query, or exactly as it is spelled."""
+    import psycopg
+
+    for written in (source, ".".join(map(identifier, source.split(".")))):
+        try:
+            with connection.transaction():
+                name = connection.execute("SELECT CAST(to_regclass(%s) AS TEXT)", [written]).fetchall()[0][0]
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError):
+            continue
+        if name:
+            return str(name)
+    raise Error(
+        f"PostgreSQL has no table {source} that this user can see. In dpcloak.toml, `source` names a table or a "
+        'view, such as "public.visits". Only a public table may be a file.'
+    )
+
+
+def described(connection: "Connection[Any]", table: str, timezone: str) -> Found:
+    [(computed, indexes_cover_all)] = connection.execute(_ABOUT_TABLE, {"table": table}).fetchall()
+    fields = {}
+    for name, native, base, exact, whole, unique in connection.execute(_ABOUT_COLUMNS, {"table": table}):
+        base = "whole numeric" if base == "numeric" and whole else base
+        unique = unique and indexes_cover_all and not computed
+        fields[name] = _field(f"own.{identifier(name)}", native, base, timezone, exact=exact, unique=unique)
+    # A table's id and a row's place in it. A view has neither, but is read only once.
+    place = "(CAST(own.tableoid AS TEXT) || CAST(own.ctid AS TEXT))"
+    return Found(table, fields, "row_number() OVER ()" if computed else POSTGRES.as_text(place), computed)
+
+
+def _field(column: str, native: str, base: str, timezone: str, *, exact: bool, unique: bool) -> Field:
+    def prunes(op: str, value: object) -> str:
+        return f"{column} {op} {POSTGRES.quoted(str(value))}"
+
+    def microseconds(local: str) -> str:
+        return f"{big(f'extract(epoch FROM {local}) * 1000000')} + {EPOCH[Type.TIMESTAMP]}"
+
+    def where(condition: str, value: str) -> str:
+        return f"(CASE WHEN {condition} THEN {value} END)"
+
+    # NaN counts as greater than every number, and an infinite date lies beyond every other.
+    match base:
+        case "int2" | "int4" | "int8":
+            return Field(native, Type.INT, big(column), big(column), unique)
+        case "whole numeric":
+            value = where(f"{column} <> 'NaN'", big(column))
+            return Field(native, Type.INT, value, value, unique)
+        case "float4" | "float8":
+            return Field(native, Type.FLOAT, where(f"abs({column}) < 'Infinity'", POSTGRES.real(column)))
+        case "numeric":
+            value = f"CASE WHEN abs({column}) < 1e-300 THEN 0 ELSE {POSTGRES.real(column)} END"
+            return Field(native, Type.FLOAT, where(f"abs({column}) < 1e308", value))
+        case "bool":
+            return Field(native, Type.BOOL, column)
+        case "text" | "varchar" | "bpchar" | "uuid" | "enum" | "citext":
+            value, plain = POSTGRES.as_text(column), exact and base != "citext"
+            indexed = prunes if base in ("text", "varchar") else None
+            return Field(native, Type.TEXT, value, value if plain else None, unique, indexed)
+        case "date":
+            value = where(within(column, FIRST_DAY, "DATE '9999-12-31'"), big(f"{column} - {FIRST_DAY}"))
+            return Field(native, Type.DATE, value, prunes=prunes)
+        case "timestamp":
+            inside = within(column, "TIMESTAMP '0001-01-01'", "TIMESTAMP '9999-12-31 23:59:59.999999'")
+            return Field(native, Type.TIMESTAMP, where(inside, microseconds(column)), prunes=prunes)
+        case "timestamptz":
+            inside = within(column, "TIMESTAMPTZ '0001-01-02 00:00Z'", "TIMESTAMPTZ '9999-12-31 00:00Z'")
+            local = f"timezone({POSTGRES.quoted(timezone)}, {column})"
+            return Field(native, Type.TIMESTAMP, where(inside, microseconds(local)))
+    return Field(native)

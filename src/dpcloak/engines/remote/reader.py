@@ -1,0 +1,240 @@
+"""Tables read in place: what is checked before the charge, and how one request sees one state of them."""
+
+import itertools
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from dpcloak.catalog.model import Catalog, Type
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.public import PublicTables
+from dpcloak.engines.reader import Asked, Reader, Result
+from dpcloak.engines.remote import moments
+from dpcloak.engines.remote.dialect import RemoteDialect
+from dpcloak.engines.remote.rows import RemoteRows
+from dpcloak.engines.remote.tables import Bound, Found, bound
+from dpcloak.engines.rows import Stored
+from dpcloak.errors import Error
+from dpcloak.plan.expression import Expr, columns_in
+from dpcloak.plan.relation import Relation, Scan, unfiltered
+
+MAX_PUBLIC_ROWS = 1_000_000
+BATCH = 1 << 16
+_TRANSFERRED = ARROW_TYPES | dict.fromkeys(moments.EPOCH, pa.int64())
+_Use = tuple[Scan, list[str], Sequence[Expr]]
+
+
+def statements(
+    sql: RemoteDialect, asked: Asked, tables: PublicTables, stored: Stored, given: Callable[[pa.Table], str]
+) -> list[str]:
+    """A query for each part of the request. Raises what the dialect has against it."""
+    rows = _rows(sql, tables, stored, given)
+    return [
+        f"SELECT {', '.join(['person', *(f'{sql.value(value)} AS e{n}' for n, value in enumerate(values))])} "
+        f"FROM ({rows(relation, columns_in(values))}) AS asked"
+        for relation, values in asked
+    ]
+
+
+def _rows(
+    sql: RemoteDialect, tables: PublicTables, stored: Stored, given: Callable[[pa.Table], str]
+) -> RemoteRows:
+    def public(relation: Relation, values: list[Expr]) -> list[pa.Array]:
+        if (found := tables.values(relation, values, MAX_PUBLIC_ROWS)) is None:
+            raise sql.refusal(f"A join with more than {MAX_PUBLIC_ROWS:,} public rows", "Filter them first.")
+        return found
+
+    return RemoteRows(sql, stored, given, public)
+
+
+class RemoteReader(Reader):
+    """Also the request's `Source`."""
+
+    sql: RemoteDialect
+    has_snapshots: ClassVar[bool]
+    """All reads of a stored table see the same rows."""
+
+    def __init__(self, catalog: Catalog, tables: PublicTables) -> None:
+        self.catalog, self._tables = catalog, tables
+        self._rows = _rows(self.sql, tables, self._stored, self.share)
+        self._bound: dict[str, Bound] = {}
+        self._uses: dict[str, list[_Use]] = defaultdict(list)
+        self._copies: dict[str, str] = {}
+        self._to_copy: set[str] = set()
+        self._read: set[str] = set()
+        self._names = itertools.count()
+
+    @abstractmethod
+    def find(self, source: str) -> Found: ...
+
+    @abstractmethod
+    def _analyse(self, query: str) -> None:
+        """Raise what the engine has against a query, without reading a row."""
+
+    @abstractmethod
+    def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]: ...
+
+    @abstractmethod
+    def _inline(self, table: pa.Table) -> str: ...
+
+    @abstractmethod
+    def _is_failure(self, error: Exception) -> bool:
+        """Whether it comes from the engine or from the way there."""
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """For steps that read no row, or that the owner runs. The engine's own words come through."""
+        try:
+            yield
+        except Exception as error:
+            if not self._is_failure(error):
+                raise
+            told = str(error).strip().partition("\n")[0][:300]
+            raise Error(f"{self.sql.engine} cannot run this, and nothing was charged: {told}") from None
+
+    def table(self, name: str) -> Bound:
+        if name not in self._bound:
+            self._bound[name] = bound(
+                self.sql, self.catalog, name, self.find(self.catalog.tables[name].source)
+            )
+            if parent := self.catalog.parent(name):
+                self._require_unique(name, *parent)
+        return self._bound[name]
+
+    def _require_unique(self, name: str, parent: str, key: str) -> None:
+        if not self.table(parent).is_unique(key, self.catalog.tables[parent].columns[key].type):
+            raise Error(
+                f"{name} finds its person through {parent}.{key}, but {self.sql.engine} does not enforce that its "
+                "values are unique, so a row could come to belong to two people. The owner must give that column "
+                f"alone a PRIMARY KEY or UNIQUE constraint in PostgreSQL, or add the person's column to {name}."
+            )
+
+    def prepare(self, asked: Asked, *, one_pass: bool) -> None:
+        """Check the tables, and rehearse the request on empty ones."""
+
+        def stand_in(scan: Scan, names: list[str], conditions: Sequence[Expr]) -> str:
+            self._uses[scan.table].append((scan, names, conditions))
+            kinds = [
+                self._person_type,
+                *(self.catalog.tables[scan.table].columns[name].type for name in names),
+            ]
+            empty = {f"x{index}": pa.array([], ARROW_TYPES[kind]) for index, kind in enumerate(kinds)}
+            return f"SELECT * FROM {self.share(pa.table(empty))} AS nobody"
+
+        queries = statements(self.sql, asked, self._tables, stand_in, self.share)
+        for name, uses in self._uses.items():
+            once = one_pass and len(uses) == 1
+            if self.table(name).found.computed or not (self.has_snapshots or once):
+                self._to_copy.add(name)
+            queries.append(self.typed(name, [*self.catalog.tables[name].columns]))
+        for query in queries:
+            self._analyse(query)
+
+    @property
+    def _person_type(self) -> Type:
+        named = (t.columns[t.person_column].type for t in self.catalog.tables.values() if t.person_column)
+        return next(named, Type.INT)
+
+    def read(self, use: Callable[[Reader], Result]) -> Result:
+        try:
+            return use(self)
+        except Exception as error:
+            if not self._is_failure(error):
+                raise
+        # Raised out here so that it holds no reference to the engine's message, which may quote a row.
+        raise Error(
+            f"{self.sql.engine} could not finish, or the connection was lost. The charge stands. The owner should "
+            "look in the engine's own log, and check its free disk space, memory and time limits."
+        )
+
+    def rows(self, relation: Relation, wanted: Iterable[Expr]) -> str:
+        return self._rows(relation, wanted)
+
+    def has_one_row_each(self, relation: Relation) -> bool:
+        """Other writers may break what `dpcloak.toml` declares, so only the engine's word counts."""
+        scan = unfiltered(relation)
+        if not isinstance(scan, Scan) or not (table := self.catalog.tables[scan.table]).one_row_per_person:
+            return False
+        if table.person_column:
+            return self.table(scan.table).is_unique(table.person_column, self._person_type)
+        return not table.references
+
+    def typed(self, name: str, columns: Sequence[str], where: str = "true") -> str:
+        """A query for `person` and the columns, each as `k` and its place in the catalog."""
+        table, own = self.catalog.tables[name], self.table(name)
+        selected = [f"{own.values[column]} AS {self.column_name(name, column)}" for column in columns]
+        rows = f"{own.found.sql} AS own"
+        if parent := self.catalog.parent(name):
+            owners = f"SELECT person AS parent_person, {self.column_name(*parent)} AS parent_key FROM"
+            rows += f" JOIN ({owners} ({self.typed(parent[0], parent[1:])}) AS keyed) AS parent"
+            rows, person = (
+                f"{rows} ON {own.values[table.reference_column or '']} = parent_key",
+                "parent_person",
+            )
+        elif table.person_column:
+            person = own.values[table.person_column]
+            where = f"{person} IS NOT NULL AND {where}"
+        else:
+            person = own.found.row_id
+        return f"SELECT {', '.join([f'{person} AS person', *selected])} FROM {rows} WHERE {where}"
+
+    def column_name(self, table: str, column: str) -> str:
+        return f"k{[*self.catalog.tables[table].columns].index(column)}"
+
+    def _stored(self, scan: Scan, columns: list[str], conditions: Sequence[Expr]) -> str:
+        name = scan.table
+        if name in self._to_copy:
+            selected = ", ".join(["person", *(self.column_name(name, column) for column in columns)])
+            return f"SELECT {selected} FROM {self._copy(name)}"
+        if name in self._read and not self.has_snapshots:
+            raise ValueError("A second read of a table could find other rows.")
+        self._read.add(name)
+        return self.typed(name, columns, self._pruning(scan, conditions))
+
+    def _copy(self, name: str) -> str:
+        if name not in self._copies:
+            columns, where = [*self.catalog.tables[name].columns], "true"
+            # A view is read whole, so that no query can aim at one person's failing value.
+            if not self.table(name).found.computed:
+                uses = self._uses[name]
+                columns = [column for column in columns if any(column in used for _, used, _ in uses)]
+                where = f"({' OR '.join(self._pruning(scan, conditions) for scan, _, conditions in uses)})"
+            self._copies[name] = self.keep(self.typed(name, columns, where))
+        return self._copies[name]
+
+    def _pruning(self, scan: Scan, conditions: Sequence[Expr]) -> str:
+        """What follows from the conditions, in terms of the engine's own columns."""
+        fields, stored, tests = self.table(scan.table).fields, dict(scan.columns), ["true"]
+        for condition in conditions:
+            if condition.op in ("=", "<", "<=", ">", ">=", "in") and condition.args[0] in stored:
+                own, *others = condition.args
+                field, op = fields[stored[own]], "=" if condition.op == "in" else condition.op
+                constant = all(other.op == "literal" and other.value is not None for other in others)
+                if (
+                    constant
+                    and field.prunes
+                    and field.kind is own.type
+                    and (op == "=" or own.type is not Type.TEXT)
+                ):
+                    tests.append(f"({' OR '.join(field.prunes(op, other.value) for other in others)})")
+        return f"({' AND '.join(tests)})"
+
+    def gather(self, query: str) -> str:
+        return f"({query}) AS gathered"
+
+    def share(self, table: pa.Table) -> str:
+        columns = [moments.encoded(column.combine_chunks()) for column in table.columns]
+        return self._inline(pa.table(columns, names=table.column_names))
+
+    def batches(self, query: str, kinds: Sequence[Type], *, bounded: bool = False) -> Iterator[pa.Table]:
+        schema = pa.schema((f"x{index}", _TRANSFERRED[kind]) for index, kind in enumerate(kinds))
+        for batch in self._batches(query, schema, bounded=bounded):
+            yield pa.table([*map(moments.decoded, batch.columns, kinds)], names=schema.names)
+
+
+def table_of(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    return pa.table([*map(pa.array, zip(*rows, strict=True), schema.types)], schema=schema)

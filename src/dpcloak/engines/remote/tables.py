@@ -1,0 +1,85 @@
+"""A table as an engine describes it, checked against `dpcloak.toml`. Nothing here reads a row."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Catalog, Type, name_key
+from dpcloak.engines.remote import texts
+from dpcloak.engines.remote.dialect import RemoteDialect
+from dpcloak.errors import Error, choices_hint
+
+
+@dataclass(frozen=True)
+class Field:
+    """One of the engine's columns."""
+
+    native: str
+    """The engine's name for its type."""
+    kind: Type | None = None
+    """None if dpcloak cannot read it."""
+    sql: str = ""
+    """Its value, as `syntax.py` says values are."""
+    key: str | None = None
+    """Its value as an int or text that two rows share just when the engine holds them equal, if there is one."""
+    unique: bool = False
+    """The engine lets no two rows share a value."""
+    prunes: Callable[[str, object], str] | None = None
+    """A comparison with a constant, in the form that lets the engine use an index or skip files."""
+
+
+@dataclass(frozen=True)
+class Found:
+    sql: str
+    fields: Mapping[str, Field]
+    row_id: str
+    """Tells the rows apart while one read lasts."""
+    computed: bool
+    """A view or the like, whose rows may differ with each read, and whose own expressions may fail."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The declared columns of a table."""
+
+    found: Found
+    fields: dict[str, Field]
+    values: dict[str, str]
+
+    def is_unique(self, column: str, kind: Type) -> bool:
+        field = self.fields[column]
+        return field.unique and field.key is not None and field.kind is kind
+
+
+def bound(sql: RemoteDialect, catalog: Catalog, name: str, found: Found) -> Bound:
+    table, fields, values = catalog.tables[name], {}, {}
+    keys = {table.person_column, table.reference_column, *catalog.parent_keys(name)}
+    for column, facts in table.columns.items():
+        matches = [own for own in found.fields if name_key(own) == name_key(column)]
+        if not matches or (len(matches) > 1 and column not in matches):
+            raise Error(
+                f"The table {name} has no column {column} in {sql.engine}. {choices_hint(column, found.fields)} "
+                "The owner must correct dpcloak.toml."
+            )
+        field = fields[column] = found.fields[column if column in matches else matches[0]]
+        value = field.key if column in keys else field.sql
+        if field.kind is None or not _converts(field.kind, facts.type):
+            raise Error(
+                f"{name}.{column} is {field.native} in {sql.engine}, which cannot be read as {facts.type}. The owner "
+                "must correct its `type` in dpcloak.toml, or remove it there."
+            )
+        if value is None:
+            raise Error(
+                f"{name}.{column} leads to the person, but is {field.native}, in which one person could have two "
+                "spellings. The owner must use a column of whole numbers, plain text or UUIDs."
+            )
+        values[column] = value if field.kind is facts.type else _converted(sql, value, field.kind, facts.type)
+    return Bound(found, fields, values)
+
+
+def _converts(source: Type, target: Type) -> bool:
+    alike = any(source in kinds and target in kinds for kinds in ((*NUMBERS, Type.BOOL), MOMENTS))
+    return alike or Type.TEXT in (source, target)
+
+
+def _converted(sql: RemoteDialect, value: str, source: Type, target: Type) -> str:
+    return sql.let([value], lambda own: texts.cast(sql, own, source, target))

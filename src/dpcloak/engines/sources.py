@@ -1,0 +1,70 @@
+"""Which engine serves a workspace."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dpcloak.catalog.model import Catalog
+from dpcloak.engines.public import PublicTables
+from dpcloak.engines.reader import Asked, Reader, Source
+from dpcloak.engines.records import LoadedRecords, Records
+from dpcloak.engines.shards import LoadedSource, Shards
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.errors import require_extra
+from dpcloak.plan.relation import Relation, Scan, walk
+
+if TYPE_CHECKING:
+    from dpcloak.engines.remote.reader import RemoteReader
+
+
+def require_supported(snapshot: Snapshot, asked: Asked) -> None:
+    """Refuse what the engine cannot guard. This needs no connection."""
+    if snapshot.catalog.engine.in_place:
+        from dpcloak.engines.postgres.dialect import POSTGRES
+        from dpcloak.engines.remote.reader import statements
+        from dpcloak.engines.spark.dialect import SPARK
+
+        sql = SPARK if snapshot.catalog.engine.kind == "spark" else POSTGRES
+        statements(sql, asked, PublicTables(snapshot.read_public), lambda *_: "", lambda _: "")
+
+
+@contextmanager
+def opened(snapshot: Snapshot, asked: Asked, *, one_pass: bool, spark: Any) -> Iterator[Source]:
+    """Entering checks all that can be checked without reading a row."""
+    catalog = snapshot.catalog
+    if not catalog.engine.in_place:
+        yield LoadedSource(snapshot)
+        return
+    scans = (part for relation, _ in asked for part in walk(relation) if isinstance(part, Scan))
+    read = {
+        catalog.tables[t].source for scan in scans if not scan.public for t in catalog.line_of(scan.table)
+    }
+    with connected(
+        catalog, snapshot.workspace, sorted(read), spark, PublicTables(snapshot.read_public)
+    ) as reader:
+        with reader.checking():
+            reader.prepare(asked, one_pass=one_pass)
+        yield reader
+
+
+def connected(
+    catalog: Catalog, folder: Path, sources: Iterable[str], spark: Any, public: PublicTables
+) -> AbstractContextManager["RemoteReader"]:
+    if catalog.engine.kind == "spark":
+        require_extra("pyspark", "spark", "Spark")
+        from dpcloak.engines.spark import reader as on_spark
+
+        return on_spark.opened(folder, catalog, public, spark)
+    require_extra("psycopg", "postgres", "PostgreSQL")
+    from dpcloak.engines.postgres import reader as on_postgres
+
+    return on_postgres.opened(catalog, public, sources)
+
+
+def records_of(reader: Reader, rows: Relation, cap: int) -> Records:
+    if isinstance(reader, Shards):
+        return LoadedRecords(reader, rows, cap)
+    from dpcloak.engines.remote.records import RemoteRecords
+
+    return RemoteRecords(reader, rows, cap)

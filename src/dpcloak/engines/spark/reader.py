@@ -1,0 +1,119 @@
+"""One request on Spark, which has no transactions.
+
+What is kept is checkpointed on the executors and cut off from its source. If an executor is lost, the request
+fails; a cached table would be computed again, from files that may have changed since people's sizes were taken.
+"""
+
+import itertools
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from dpcloak.catalog.model import Catalog
+from dpcloak.engines.files.reading import has_file_suffix
+from dpcloak.engines.public import PublicTables
+from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
+from dpcloak.engines.remote.tables import Found
+from dpcloak.engines.spark import tables
+from dpcloak.engines.spark.dialect import SPARK
+from dpcloak.engines.spark.session import session_for
+from dpcloak.errors import Error
+
+_PARQUET = (".parquet", ".pq")
+_SOURCES = (
+    "In dpcloak.toml, `source` is a table of its catalog, or a path to Parquet with a / or that suffix. "
+    "Only a public table may be another kind of file."
+)
+_LIBRARIES = ("pyspark", "py4j", "grpc")
+
+
+class SparkReader(RemoteReader):
+    sql = SPARK
+    has_snapshots = False
+
+    def __init__(self, session: SparkSession, folder: Path, catalog: Catalog, public: PublicTables) -> None:
+        self._session, self._folder = session, folder
+        self._prefix = f"dpcloak_{secrets.token_hex(8)}"
+        # Spark Connect frees a checkpoint once Python lets go of it.
+        self._views: dict[str, DataFrame] = {}
+        super().__init__(catalog, public)
+
+    def _view(self, frame: DataFrame) -> str:
+        name = f"{self._prefix}_{next(self._names)}"
+        frame.createTempView(name)
+        self._views[name] = frame
+        return name
+
+    def close(self) -> None:
+        with suppress(Exception):
+            for name in [*self._views]:
+                self.drop(name)
+
+    def find(self, source: str) -> Found:
+        is_path = "/" in source or source.lower().endswith(_PARQUET)
+        if has_file_suffix(source) and not source.lower().endswith(_PARQUET):
+            raise Error(f"Save {source} as Parquet, or make it a table of Spark's catalog. {_SOURCES}")
+        try:
+            if is_path:
+                path = source if "://" in source else f"file:{self._folder / Path(source).expanduser()}"
+                # Spark's other choice is to fail on a very old date.
+                options = dict.fromkeys(("datetimeRebaseMode", "int96RebaseMode"), "CORRECTED")
+                frame, computed = self._session.read.options(**options).parquet(path), False
+            else:
+                frame = self._session.table(source)
+                computed = self._session.catalog.getTable(source).tableType not in ("MANAGED", "EXTERNAL")
+            schema = frame.schema
+        except AnalysisException:
+            what = "Parquet files at" if is_path else "table"
+            raise Error(f"Spark finds no {what} {source}. {_SOURCES}") from None
+        # No name of the owner's reaches the SQL, where Spark would replace ${…} in it.
+        names = [f"s{index}" for index in range(len(schema))]
+        zone = self.catalog.engine.timezone
+        fields = {
+            own.name: tables.field(name, own.dataType, zone) for name, own in zip(names, schema, strict=True)
+        }
+        return Found(self._view(frame.toDF(*names)), fields, "monotonically_increasing_id()", computed)
+
+    def _analyse(self, query: str) -> None:
+        _ = self._session.sql(query).schema
+
+    def _is_failure(self, error: Exception) -> bool:
+        return isinstance(error, OSError | EOFError) or type(error).__module__.startswith(_LIBRARIES)
+
+    def keep(self, query: str) -> str:
+        return self._view(self._session.sql(query).localCheckpoint(eager=True))
+
+    def drop(self, table: str) -> None:
+        self._session.catalog.dropTempView(table)
+        del self._views[table]
+
+    def fetch(self, query: str) -> list[tuple[Any, ...]]:
+        return [*map(tuple, self._session.sql(query).collect())]
+
+    def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]:
+        frame = self._session.sql(query).toDF(*schema.names)
+        if bounded:
+            yield frame.toArrow().cast(schema)
+            return
+        rows = frame.toLocalIterator()
+        while batch := [*itertools.islice(rows, BATCH)]:
+            yield table_of(batch, schema)
+
+    def _inline(self, table: pa.Table) -> str:
+        return self._view(self._session.createDataFrame(table, from_arrow_schema(table.schema)))
+
+
+@contextmanager
+def opened(folder: Path, catalog: Catalog, public: PublicTables, given: Any) -> Iterator[SparkReader]:
+    reader = SparkReader(session_for(catalog.engine, given), folder, catalog, public)
+    try:
+        yield reader
+    finally:
+        reader.close()

@@ -1,0 +1,45 @@
+"""Moving a ledger from its file to PostgreSQL, so that it is never usable in both.
+
+The copy is made with a `leave` entry at its end, and no ledger that ends so can be used. Only once the file ends
+in the same entry does the copy get its `arrive`. A move that is cut off at any point is finished by running it again.
+"""
+
+from dpcloak.errors import Error
+from dpcloak.ledger import upkeep
+from dpcloak.ledger.ledger import Ledger
+from dpcloak.ledger.store import Store, Transaction, entries
+
+
+def move(ledger: Ledger, target: Store) -> None:
+    with ledger.locked(moving=True) as source:
+        upkeep.verify_chain(ledger.store, source)
+        if not source.state.leaving:
+            replacing = _holds_unfinished_copy(target, source)
+            source.append("leave")
+            with target.started(replacing=replacing) as connection:
+                upkeep.verify_chain(target, upkeep.copied(source, connection))
+        number, head = source.number, source.head
+    elsewhere = Error(
+        f"This ledger was being moved to another place than {target.place}. Run `dpcloak ledger move` again "
+        "with the same database and schema as before."
+    )
+    if not target.exists():
+        raise elsewhere
+    with target.transaction() as copy:
+        upkeep.verify_chain(target, copy)
+        if not copy.read_entries(entries.c.number == number, entries.c.hash == head):
+            raise elsewhere
+        if copy.head == head:
+            copy.append("arrive")
+
+
+def _holds_unfinished_copy(target: Store, source: Transaction) -> bool:
+    if not target.exists():
+        return False
+    with target.transaction() as found:
+        if found.state.id == source.state.id and found.state.leaving:
+            return True
+    whose = "this ledger, in use" if found.state.id == source.state.id else "another workspace's ledger"
+    raise Error(
+        f"There is {whose} in {target.place} already. Nothing was changed. Name another with --schema."
+    )

@@ -1,0 +1,100 @@
+"""A ledger in a schema of a PostgreSQL database, which several machines may share."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from dpcloak.errors import Error, require_extra
+from dpcloak.ledger.store import WAIT_SECONDS, Damaged, Store, create_tables
+from dpcloak.postgres import connect
+
+_MISSING = ("42P01", "3F000")
+_DAMAGED = ("42703", "23", "XX001", "XX002")
+
+
+class PostgresStore(Store):
+    def __init__(self, variable: str, schema: str) -> None:
+        require_extra("psycopg", "postgres", "A ledger on PostgreSQL")
+        self._variable, self._schema = variable, schema
+        self.place = f"the schema {schema} of the PostgreSQL in {variable}"
+        self._engine = sa.create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            poolclass=sa.NullPool,
+            use_native_hstore=False,
+            # Each statement must see all that was committed before the lock was won.
+            isolation_level="READ COMMITTED",
+        ).execution_options(schema_translate_map={None: schema})
+
+    def _connect(self) -> Any:
+        connection = connect(self._variable)
+        connection.autocommit = False
+        return connection
+
+    @contextmanager
+    def connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                self._lock(connection)
+                yield connection
+            return
+        except sa.exc.DBAPIError as failure:
+            code = getattr(failure.orig, "sqlstate", None) or ""
+            # Only the server's own words: libpq's may quote the URL.
+            told = failure.orig.diag.message_primary if code else "the connection was lost"  # type: ignore[union-attr]
+        if code in _MISSING:
+            raise Damaged(f"is missing from {self.place}")
+        if code.startswith(_DAMAGED):
+            raise Damaged("is damaged")
+        raise Error(
+            f"The ledger in {self.place} cannot be used just now: {told}. Check the server, then try again."
+        )
+
+    def _lock(self, connection: sa.Connection) -> None:
+        """Held until the transaction ends, which a client that dies or hangs cannot put off."""
+        settings = (
+            f"set_config('lock_timeout', '{WAIT_SECONDS}s', true), "
+            f"set_config('idle_in_transaction_session_timeout', '{WAIT_SECONDS // 2}s', true), "
+            "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+        )
+        if connection.exec_driver_sql(f"SELECT current_setting('fsync'), {settings}").scalar() != "on":
+            raise Error(
+                f"The PostgreSQL in {self._variable} could lose a charge in a crash. Set its fsync to on."
+            )
+        connection.exec_driver_sql(
+            f"SELECT pg_advisory_xact_lock(hashtext('dpcloak'), hashtext('{self._schema}'))"
+        )
+
+    def _tables(self, connection: sa.Connection) -> list[str]:
+        names = ("entries", "summary", "answers")
+        return [
+            n
+            for n in names
+            if connection.exec_driver_sql(f"""SELECT to_regclass('"{self._schema}".{n}')""").scalar()
+        ]
+
+    def exists(self) -> bool:
+        with self.connection() as connection:
+            return bool(self._tables(connection))
+
+    @contextmanager
+    def started(self, *, replacing: bool = False) -> Iterator[sa.Connection]:
+        with self.connection() as connection:
+            if (old := self._tables(connection)) and not replacing:
+                raise Error(f"There is a ledger in {self.place} already. Run the command again to use it.")
+            if old:
+                aside = f'"{self._schema}_old_{secrets.token_hex(4)}"'
+                connection.exec_driver_sql(f"CREATE SCHEMA {aside}")
+                for table in old:
+                    connection.exec_driver_sql(f'ALTER TABLE "{self._schema}".{table} SET SCHEMA {aside}')
+            # Even with IF NOT EXISTS, creating it needs a right that its owner may lack.
+            if not connection.exec_driver_sql(f"""SELECT to_regnamespace('"{self._schema}"')""").scalar():
+                connection.exec_driver_sql(f'CREATE SCHEMA "{self._schema}"')
+            create_tables(connection)
+            yield connection
+
+    def require_sound(self, connection: sa.Connection) -> None:
+        """The server checks its own pages."""

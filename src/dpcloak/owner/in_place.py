@@ -1,0 +1,94 @@
+"""The owner's tools on tables that stay in Spark or PostgreSQL."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import tomlkit
+from tomlkit.items import Table
+
+from dpcloak.catalog.model import Catalog, Engine, find_name
+from dpcloak.catalog.names import seems_personal
+from dpcloak.engines.files.loading import TableReport
+from dpcloak.engines.files.reading import has_file_suffix
+from dpcloak.engines.public import PublicTables
+from dpcloak.engines.snapshot import Snapshot
+from dpcloak.engines.sources import connected
+from dpcloak.errors import Error
+from dpcloak.owner.draft import inline
+from dpcloak.owner.folder import Folder
+
+if TYPE_CHECKING:
+    from dpcloak.engines.remote.reader import RemoteReader
+
+
+def is_loaded_file(folder: Folder, engine: Engine, source: str, *, public: bool) -> bool:
+    """Whether dpcloak reads the source itself. Beside any engine, a public table may be a file."""
+    is_local = has_file_suffix(source) and "://" not in source and not (folder.path / source).is_dir()
+    return not engine.in_place or (public and is_local)
+
+
+def written_source(folder: Folder, engine: Engine, given: str, *, public: bool) -> str:
+    """As dpcloak.toml has it: a path is relative to that file."""
+    path = Path(given).expanduser()
+    is_path = "://" not in given and (has_file_suffix(given) or "/" in given or path.exists())
+    if engine.in_place and not (is_path and (engine.kind == "spark" or (public and has_file_suffix(given)))):
+        return given
+    relative = Path(os.path.relpath(path.resolve(), folder.path.resolve())).as_posix()
+    return relative if has_file_suffix(relative) or not engine.in_place else f"{relative}/"
+
+
+@contextmanager
+def reading(folder: Folder, catalog: Catalog, sources: list[str]) -> Iterator["RemoteReader"]:
+    """The engine's own messages come through, since the owner may see the data."""
+    public = PublicTables(Snapshot(folder.snapshots, catalog).read_public)
+    with connected(catalog, folder.path, sources, folder.spark, public) as reader, reader.checking():
+        yield reader
+
+
+def load_table(folder: Folder, snapshot: Snapshot, name: str) -> TableReport:
+    from dpcloak.engines.remote.inspecting import check_private, copy_public
+
+    catalog = snapshot.catalog
+    with reading(folder, catalog, [catalog.tables[own].source for own in catalog.line_of(name)]) as reader:
+        if catalog.tables[name].public:
+            return copy_public(reader, name, snapshot.path(name))
+        return check_private(reader, name)
+
+
+def sample(folder: Folder, catalog: Catalog, name: str, columns: list[str], most: int) -> list[pa.Table]:
+    from dpcloak.engines.remote.inspecting import rows_of
+
+    with reading(folder, catalog, [catalog.tables[own].source for own in catalog.line_of(name)]) as reader:
+        return [*rows_of(reader, name, columns, most)]
+
+
+def complete_table(
+    folder: Folder, engine: Engine, table: Table, extra: Mapping[str, Mapping[str, Any]], keys: list[str]
+) -> list[str]:
+    """List the columns of a table that has none, from the engine's schema alone. Returns notes for the owner."""
+    if table.get("columns"):
+        return []
+    source, person = str(table["source"]), table.get("person")
+    with reading(folder, Catalog.model_construct(engine=engine, tables={}), [source]) as reader:
+        fields = reader.find(source).fields
+    wanted = {str(name): find_name(str(name), fields) for name in filter(None, [person, *keys, *extra])}
+    if missing := [name for name, found in wanted.items() if not found]:
+        raise Error(f"{source} has no column {missing[0]}, only {', '.join([*fields][:30])}.")
+    given = {wanted[name]: facts for name, facts in extra.items()}
+    columns, notes = tomlkit.table(), []
+    for name, field in fields.items():
+        facts = inline({"type": str(field.kind or "text"), **given.get(name, {})})
+        reason = "" if field.kind else f"of type {' '.join(field.native.split())}, which dpcloak cannot read"
+        if seems_personal(name) and name not in wanted.values() and not table.get("public"):
+            reason = reason or "likely to name or describe a person"
+        if reason:
+            columns.add(tomlkit.comment(f"{tomlkit.key(name).as_string()} = {facts.as_string()}  # {reason}"))
+            notes.append(f"Column {name} is commented out in dpcloak.toml as {reason}.")
+        else:
+            columns[name] = facts
+    table["columns"] = columns
+    return notes

@@ -1,0 +1,121 @@
+"""Real servers on loopback, each started and stopped by the tests."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+LOOPBACK = "127.0.0.1"
+SMALL_SPARK = {"spark.sql.shuffle.partitions": 2, "spark.sql.adaptive.enabled": False}
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("DPCLOAK_NO_SKIPS") else pytest.skip)(f"{what} is not installed")
+
+
+def free_port():
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(command, log, ready, stop=signal.SIGKILL, **options):
+    """Until `ready` is in its log. It is stopped with all its children."""
+    with log.open("w") as file:
+        process = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, **options)
+    try:
+        deadline = time.monotonic() + 180
+        while ready not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
+            time.sleep(0.1)
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, stop)
+        process.wait()
+
+
+@contextmanager
+def postgres(*settings):
+    """Yields its URL. It sorts text as English does, and its clock is not on UTC, as real servers' may be."""
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True), shutil.which("initdb")]
+    if not found[0]:
+        missing("PostgreSQL")
+    programs, port, password = Path(found[0]).parent, free_port(), secrets.token_hex(8)
+    with tempfile.TemporaryDirectory() as name:
+        folder, options = Path(name), {"cwd": name}
+        (folder / "password").write_text(password)
+        if os.geteuid() == 0:  # it refuses to run as root
+            shutil.chown(folder, "nobody")
+            options["user"] = "nobody"
+        setup = ["-U", "owner", "--pwfile=password", "-A", "md5", "-E", "UTF8", "--locale=C", "--no-sync"]
+        setup += ["--locale-provider=icu", "--icu-locale=en"]
+        subprocess.run(
+            [programs / "initdb", "-D", "data", *setup], check=True, capture_output=True, **options
+        )
+        command = [programs / "postgres", "-D", "data", "-h", LOOPBACK, "-p", str(port), "-k", ""]
+        command += [
+            f"--{setting}" for setting in ("timezone=Pacific/Auckland", "datestyle=iso,dmy", *settings)
+        ]
+        with running(command, folder / "log", "ready to accept", signal.SIGQUIT, **options):
+            yield f"postgresql://owner:{password}@{LOOPBACK}:{port}/postgres"
+
+
+def require_java():
+    if not shutil.which("java"):
+        missing("Java")
+
+
+def _spark(program, *arguments):
+    import pyspark
+
+    command = [Path(pyspark.__file__).with_name("bin") / program, *map(str, arguments)]
+    return command, {"env": os.environ | {"SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": sys.executable}}
+
+
+@contextmanager
+def spark_cluster(folder, workers=2):
+    """Yields the URL of a standalone master."""
+    require_java()
+    port = free_port()
+    url, place = f"spark://{LOOPBACK}:{port}", ["--host", LOOPBACK, "--webui-port", 0]
+    with ExitStack() as stack:
+        command, options = _spark(
+            "spark-class", "org.apache.spark.deploy.master.Master", *place, "--port", port
+        )
+        options["env"]["SPARK_MASTER_OPTS"] = "-Dspark.master.rest.enabled=false"
+        stack.enter_context(running(command, folder / "master.log", "New state: ALIVE", **options))
+        for number in range(workers):
+            size = ["--cores", 2, "--memory", "2g", "--work-dir", folder / f"worker{number}"]
+            command, options = _spark(
+                "spark-class", "org.apache.spark.deploy.worker.Worker", *place, *size, url
+            )
+            stack.enter_context(
+                running(command, folder / f"worker{number}.log", "Successfully registered", **options)
+            )
+        yield url
+
+
+@contextmanager
+def spark_connect(folder, master):
+    """Yields its URL. It takes one core of each worker."""
+    port = free_port()
+    settings = {"spark.connect.grpc.binding.port": port, "spark.connect.grpc.binding.address": LOOPBACK}
+    settings |= {"spark.ui.enabled": "false", "spark.executor.cores": 1, "spark.cores.max": 2}
+    command, options = _spark(
+        "spark-submit",
+        *("--master", master, "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"),
+        *(part for name, value in settings.items() for part in ("--conf", f"{name}={value}")),
+        "spark-internal",
+    )
+    with running(command, folder / "connect.log", "Spark Connect server started", cwd=folder, **options):
+        yield f"sc://{LOOPBACK}:{port}"
