@@ -17,6 +17,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def seeded_noise_for_shared_fixtures():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(entropy, "random_bytes", np.random.default_rng(2025).bytes)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seeded_noise(monkeypatch):
     monkeypatch.setattr(entropy, "random_bytes", np.random.default_rng(2024).bytes)

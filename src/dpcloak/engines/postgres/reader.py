@@ -1,96 +1,173 @@
-"""One request as one REPEATABLE READ transaction, which is never committed: it leaves nothing behind."""
+"""One request on one snapshot, in transactions that are never committed and so leave nothing behind.
 
-from collections.abc import Iterable, Iterator
+PostgreSQL reads a temporary table with one core. So people are split among as many connections as the server gives
+workers to a query. Each person is in one shard, and what the shards return is only ever added up as integers.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 
-from dpcloak.catalog.model import Catalog, Engine, Type
+from dpcloak.catalog.model import Catalog, Type
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.postgres import tables
 from dpcloak.engines.postgres.dialect import POSTGRES
 from dpcloak.engines.public import PublicTables
+from dpcloak.engines.reader import Asked, Result
 from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
 from dpcloak.engines.remote.tables import Found
 from dpcloak.errors import Error
 from dpcloak.postgres import connect
 
+_Connection = psycopg.Connection[Any]
 _OLDEST = 14
+_MOST_SHARDS = 16
 _KINDS = {ARROW_TYPES[kind]: kind for kind in Type}
 # The planner cannot see through the guards, takes large tables for small ones, and would then loop over them.
 _SETTINGS = {"enable_nestloop": "off", "jit": "off", "extra_float_digits": "1", "cursor_tuple_fraction": "1"}
+
+
+def _run(connection: _Connection, statement: str) -> psycopg.Cursor[Any]:
+    return connection.execute(statement.encode())
 
 
 class PostgresReader(RemoteReader):
     sql = POSTGRES
     has_snapshots = True
 
-    def __init__(self, connection: psycopg.Connection[Any], catalog: Catalog, public: PublicTables) -> None:
-        self._connection, self._resolved = connection, dict[str, str]()
+    def __init__(self, connection: _Connection, catalog: Catalog, public: PublicTables) -> None:
+        self._lead, self._shards, self._resolved = connection, [connection], dict[str, str]()
         super().__init__(catalog, public)
 
-    def begin(self, engine: Engine, sources: Iterable[str]) -> None:
-        info = self._connection.info
+    def begin(self, sources: Iterable[str]) -> None:
+        info = self._lead.info
         if info.server_version < _OLDEST * 10_000 or info.parameter_status("server_encoding") != "UTF8":
             raise Error(f"dpcloak needs PostgreSQL {_OLDEST} or later, and a database in UTF8.")
-        self._resolved = {source: tables.resolved(self._connection, source) for source in sources}
-        self._run("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        memory = {"work_mem": f"{engine.megabytes(default=1024) // 4}MB"}
-        for name, value in (_SETTINGS | memory | engine.config).items():
-            self._run(f"SET LOCAL {name} = {POSTGRES.quoted(str(value))}")
+        self._resolved = {source: tables.resolved(self._lead, source) for source in sources}
+        self._start(self._lead, 0)
         for table in self._resolved.values():
             # Before the snapshot, to which a table that is truncated later would look empty. It needs the right to
             # read every column; without that, the rehearsal takes the lock a moment later.
-            with suppress(psycopg.ProgrammingError), self._connection.transaction():
-                self._run(f"LOCK TABLE {table} IN ACCESS SHARE MODE")
-        self._run("CREATE TEMP TABLE dpcloak_trial ()")
+            with suppress(psycopg.ProgrammingError), self._lead.transaction():
+                _run(self._lead, f"LOCK TABLE {table} IN ACCESS SHARE MODE")
+        _run(self._lead, "CREATE TEMP TABLE dpcloak_trial ()")
 
-    def _run(self, statement: str) -> psycopg.Cursor[Any]:
-        return self._connection.execute(statement.encode())
+    def _start(self, connection: _Connection, shard: int) -> None:
+        engine = self.catalog.engine
+        usual = _SETTINGS | {"work_mem": f"{engine.megabytes(default=1024) // 4}MB"}
+        # One connection waits while the others work.
+        own = {"idle_in_transaction_session_timeout": 0, "dpcloak.shard": shard}
+        _run(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ")
+        for name, value in {**usual, **engine.config, **own}.items():
+            _run(connection, f"SET LOCAL {name} = {POSTGRES.quoted(str(value))}")
+
+    def prepare(self, asked: Asked, *, one_pass: bool) -> None:
+        super().prepare(asked, one_pass=one_pass)
+        if self._to_copy:
+            return  # a view must be read just once
+        about = (
+            "SELECT pg_export_snapshot(), CAST(current_setting('max_parallel_workers_per_gather') AS INTEGER)"
+        )
+        [(snapshot, workers)] = _run(self._lead, about).fetchall()
+        with suppress(Error, psycopg.Error):  # fewer will do
+            while len(self._shards) < min(workers, _MOST_SHARDS):
+                self._shards.append(self._joined(snapshot))
+        if len(self._shards) > 1:
+            self._each(lambda shard: _run(shard, "SET LOCAL max_parallel_workers_per_gather = 0"))
+
+    def _joined(self, snapshot: str) -> _Connection:
+        connection = connect(self.catalog.engine.url_env or "")
+        try:
+            self._start(connection, len(self._shards))
+            _run(connection, f"SET TRANSACTION SNAPSHOT {POSTGRES.quoted(snapshot)}")
+            # An ALTER TABLE that waits for the first connection would hold this one up for ever.
+            _run(connection, "SET LOCAL lock_timeout = '1s'")
+            for table in self._resolved.values():
+                _run(connection, f"SELECT FROM {table} LIMIT 0")
+            _run(connection, "SET LOCAL lock_timeout = DEFAULT")
+        except psycopg.Error:
+            connection.close()
+            raise
+        return connection
+
+    def close(self) -> None:
+        for connection in self._shards:
+            connection.close()
+
+    def _each(self, job: Callable[[_Connection], Result]) -> list[Result]:
+        with ThreadPoolExecutor(len(self._shards)) as pool:
+            try:
+                return list(pool.map(job, self._shards))
+            except BaseException:
+                for connection in self._shards:  # as after Ctrl-C, the others must not run on
+                    with suppress(psycopg.Error):
+                        connection.cancel_safe()
+                raise
+
+    def _of_shard(self, rows: str) -> str:
+        if len(self._shards) == 1:
+            return rows
+        is_number = self.catalog.names_people and self._person_type is Type.INT
+        spread = f"{'hashint8' if is_number else 'hashtext'}(person)"
+        own = f"({spread} & 65535) % {len(self._shards)} = (SELECT CAST(current_setting('dpcloak.shard') AS INTEGER))"
+        # The planner would expect one row in 200 to pass a bare equality.
+        return f"SELECT * FROM ({rows}) AS everyone WHERE CASE WHEN {own} THEN true END"
 
     def find(self, source: str) -> Found:
-        return tables.described(self._connection, self._resolved[source], self.catalog.engine.timezone)
+        return tables.described(self._lead, self._resolved[source], self.catalog.engine.timezone)
 
     def _analyse(self, query: str) -> None:
-        self._run(f"{query} LIMIT 0")
+        _run(self._lead, f"{query} LIMIT 0")
 
     def _is_failure(self, error: Exception) -> bool:
         return isinstance(error, psycopg.Error)
 
     def keep(self, query: str) -> str:
         name = f"pg_temp.dpcloak_{next(self._names)}"
-        self._run(f"CREATE TEMP TABLE {name} AS {query}")
-        self._run(f"ANALYZE {name}")
+        self._each(lambda shard: _run(shard, f"CREATE TEMP TABLE {name} AS {query}; ANALYZE {name}"))
         return name
 
     def drop(self, table: str) -> None:
-        self._run(f"DROP TABLE {table}")
+        self._each(lambda shard: _run(shard, f"DROP TABLE {table}"))
 
     def fetch(self, query: str) -> list[tuple[Any, ...]]:
-        return self._run(query).fetchall()
+        return [row for rows in self._each(lambda shard: _run(shard, query).fetchall()) for row in rows]
+
+    def gather(self, query: str) -> str:
+        if len(self._shards) == 1:
+            return super().gather(query)
+        name = self.keep(query)
+        for shard in self._shards[1:]:
+            with (
+                shard.cursor().copy(f"COPY {name} TO STDOUT (FORMAT binary)".encode()) as parts,
+                self._lead.cursor().copy(f"COPY {name} FROM STDIN (FORMAT binary)".encode()) as whole,
+            ):
+                for part in parts:
+                    whole.write(part)
+        return name
 
     def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]:
         # A cursor on the server holds the rest of the result there, but runs no parallel plan.
-        with self._connection.cursor("" if bounded else f"dpcloak_{next(self._names)}") as cursor:
+        with self._lead.cursor("" if bounded else f"dpcloak_{next(self._names)}") as cursor:
             cursor.execute(query.encode())
             while rows := cursor.fetchmany(BATCH):
                 yield table_of(rows, schema)
 
     def _inline(self, table: pa.Table) -> str:
-        """A temporary table would rule out a parallel plan."""
         arrays = (POSTGRES.array(values.to_pylist(), _KINDS[values.type]) for values in table.columns)
         return f"(SELECT * FROM unnest({', '.join(arrays)}) AS listed({', '.join(table.column_names)}))"
 
 
 @contextmanager
 def opened(catalog: Catalog, public: PublicTables, sources: Iterable[str]) -> Iterator[PostgresReader]:
-    connection = connect(catalog.engine.url_env or "")
+    reader = PostgresReader(connect(catalog.engine.url_env or ""), catalog, public)
     try:
-        reader = PostgresReader(connection, catalog, public)
         with reader.checking():
-            reader.begin(catalog.engine, sources)
+            reader.begin(sources)
         yield reader
     finally:
-        connection.close()
+        reader.close()

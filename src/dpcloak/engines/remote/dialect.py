@@ -189,6 +189,8 @@ class RemoteDialect(Syntax):
         term = " + ".join(" * ".join([self.real(size)] * order) for size in sizes)
         if one_cell:
             return f"({term})"
+        if counts and order == 1:
+            return f"sum({term})"  # at most twice the person's rows
         return (
             f"CASE WHEN sum({term}) < {self.double(2.0**53)} THEN sum({term}) ELSE max({term}) * count(*) END"
         )

@@ -193,7 +193,10 @@ class RemoteReader(Reader):
         if name in self._read and not self.has_snapshots:
             raise ValueError("A second read of a table could find other rows.")
         self._read.add(name)
-        return self.typed(name, columns, self._pruning(scan, conditions))
+        return self._of_shard(self.typed(name, columns, self._pruning(scan, conditions)))
+
+    def _of_shard(self, rows: str) -> str:
+        return rows
 
     def _copy(self, name: str) -> str:
         if name not in self._copies:

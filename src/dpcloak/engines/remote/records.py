@@ -65,9 +65,9 @@ class _Coded:
         ]
         cell = self._reader.sql.each(cells) if len(cells) > 1 else cells[0]
         rows = f"SELECT {cell} AS cell, w FROM {self._table}"
-        present, weights = self._reader.integers(
-            f"SELECT cell, {big('sum(w)')} FROM ({rows}) AS cells GROUP BY cell", 2
-        )
+        query = f"SELECT cell, {big('sum(w)')} AS w FROM {{}} GROUP BY cell"
+        by_shard = self._reader.gather(query.format(f"({rows}) AS cells"))
+        present, weights = self._reader.integers(query.format(by_shard), 2)
         found = np.zeros(starts[-1], dtype=np.int64)
         found[present] = weights
         for columns, shape, counts in zip(marginals, shapes, np.split(found, starts[1:-1]), strict=True):

@@ -29,9 +29,7 @@ def _slice(s: Syntax, text: str, start: str, end: str) -> str:
 
 
 def _substring(s: Syntax, text: str, start: str, length: str = big(_FAR)) -> str:
-    place = (
-        f"CASE WHEN {start} < 0 THEN length({text}) + {_held(start)} ELSE {_held(start)} - 1 END"
-    )
+    place = f"CASE WHEN {start} < 0 THEN length({text}) + {_held(start)} ELSE {_held(start)} - 1 END"
     return s.let([f"({place})"], lambda at: _slice(s, text, at, f"{big(at)} + {_held(length)}"))
 
 

@@ -1,5 +1,6 @@
 """Finding or starting a SparkSession, and making sure that it can run a job."""
 
+import os
 import secrets
 import threading
 import warnings
@@ -47,6 +48,9 @@ def _session(master: str, engine: Engine) -> Any:
         if (active := SparkSession.active()).sparkContext:
             return active
     settings: dict[str, Any] = _QUIET | (_ON_ONE_MACHINE if master.startswith("local") else {})
+    if master.startswith("local"):
+        # Each task writes a file for each partition, and Spark's 200 are meant for a cluster.
+        settings["spark.sql.shuffle.partitions"] = 8 * (os.cpu_count() or 1)
     settings |= {"spark.driver.memory": f"{engine.megabytes(default=4096)}m"} | engine.config
     return SparkSession.builder.master(master).appName("dpcloak").config(map=settings).getOrCreate()
 
