@@ -21,6 +21,7 @@ from workloads import PRICE, Q1, VISITS_FACTS, header, in_process, row
 import dpcloak
 
 RUNS = 6
+LABELS = {"ours": "dpcloak", "plain": "plain `GROUP BY`", "times": "Tumult", "short": "Tumult, without the mean"}
 PLAIN = (
     "SELECT sum(n), sum(total) FROM "
     "(SELECT count(*) AS n, sum(spend) AS total FROM {} GROUP BY user_id, region) AS cells"
@@ -77,7 +78,7 @@ def fill(connection: psycopg.Connection, table: str, source: Path) -> None:
 
 def report(engine: str, source: Path, result: dict) -> None:
     size = f"{pq.read_metadata(source).num_rows:,}"
-    for name, label in {"ours": "dpcloak", "plain": "plain `GROUP BY`", "times": "Tumult"}.items():
+    for name, label in LABELS.items():
         if name in result:
             first, *later = result[name]
             memory = f"{result['peak_mb']:,.0f}" if name == "ours" else ""
@@ -97,7 +98,7 @@ def main() -> None:
     sources = [folder.resolve() / "visits.parquet" for folder in options.visits]
     header("Engine", "Rows", "Job", "First run, s", "Later runs, s", "Curator's peak MB")
     if options.tumult_python:
-        report("Spark", sources[0], in_process("peer_tumult.py", sources[0], 4, python=options.tumult_python))
+        report("Spark", sources[0], in_process("peer_tumult.py", sources[0], RUNS, python=options.tumult_python))
     for source in sources:
         report("Spark", source, in_process("engines.py", "--job", "on_spark", source))
     for source in sources if options.postgres_env else ():
