@@ -21,7 +21,7 @@ from workloads import PRICE, Q1, VISITS_FACTS, header, in_process, row
 import dpcloak
 
 RUNS = 6
-LABELS = {"ours": "dpcloak", "plain": "plain `GROUP BY`", "times": "Tumult", "short": "Tumult, without the mean"}
+LABELS = {"ours": "dpcloak", "plain": "plain `GROUP BY`", "times": "Tumult", "short": "Tumult, count and sum alone"}
 PLAIN = (
     "SELECT sum(n), sum(total) FROM "
     "(SELECT count(*) AS n, sum(spend) AS total FROM {} GROUP BY user_id, region) AS cells"
