@@ -21,7 +21,12 @@ from workloads import PRICE, Q1, VISITS_FACTS, header, in_process, row
 import dpcloak
 
 RUNS = 6
-LABELS = {"ours": "dpcloak", "plain": "plain `GROUP BY`", "times": "Tumult", "short": "Tumult, count and sum alone"}
+LABELS = {
+    "ours": "dpcloak",
+    "plain": "plain `GROUP BY`",
+    "times": "Tumult",
+    "short": "Tumult, count and sum alone",
+}
 PLAIN = (
     "SELECT sum(n), sum(total) FROM "
     "(SELECT count(*) AS n, sum(spend) AS total FROM {} GROUP BY user_id, region) AS cells"
@@ -98,7 +103,9 @@ def main() -> None:
     sources = [folder.resolve() / "visits.parquet" for folder in options.visits]
     header("Engine", "Rows", "Job", "First run, s", "Later runs, s", "Curator's peak MB")
     if options.tumult_python:
-        report("Spark", sources[0], in_process("peer_tumult.py", sources[0], RUNS, python=options.tumult_python))
+        report(
+            "Spark", sources[0], in_process("peer_tumult.py", sources[0], RUNS, python=options.tumult_python)
+        )
     for source in sources:
         report("Spark", source, in_process("engines.py", "--job", "on_spark", source))
     for source in sources if options.postgres_env else ():

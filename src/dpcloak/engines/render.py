@@ -53,7 +53,7 @@ _NEW_MOMENT = {
     "make_date": "TRY(make_date({0}, {1}, {2}))",
     "last_day": "TRY(last_day({0}))",
 }
-_TOTAL = {
+STANDARD = {
     **{op: f"({{0}} {op} {{1}})" for op in ("=", "<>", "<", "<=", ">", ">=")},
     "same": "({0} IS NOT DISTINCT FROM {1})",
     "not": "(NOT {0})",
@@ -62,6 +62,9 @@ _TOTAL = {
     "coalesce": "coalesce({all})",
     "least": "least({all})",
     "greatest": "greatest({all})",
+}
+"""What cannot fail, and is written alike on every engine."""
+_TOTAL = STANDARD | {
     "sign": "CAST(sign({0}) AS BIGINT)",
     "lower": "lower({0})",
     "upper": "upper({0})",

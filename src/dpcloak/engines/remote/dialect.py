@@ -7,6 +7,7 @@ from typing import Any
 from dpcloak.catalog.model import MOMENTS, Type
 from dpcloak.engines.remote import moments, numbers, texts
 from dpcloak.engines.remote.syntax import Syntax, big, small
+from dpcloak.engines.render import STANDARD
 from dpcloak.errors import Error
 from dpcloak.plan.cells import MAX_VALUE, Total, power_of_two_below
 from dpcloak.plan.expression import Expr, literal
@@ -17,16 +18,6 @@ _LIMB_BITS = 28
 _NARROW_RANGE = 2.0**12
 """Up to this range, one such part resolves a value to 2e-5 or better."""
 _SCALES = (1e-60, 1e60)
-_PLAIN = {
-    **{op: f"({{0}} {op} {{1}})" for op in ("=", "<>", "<", "<=", ">", ">=")},
-    "same": "({0} IS NOT DISTINCT FROM {1})",
-    "not": "(NOT {0})",
-    "is_null": "({0} IS NULL)",
-    "in": "({0} IN ({rest}))",
-    "coalesce": "coalesce({all})",
-    "least": "least({all})",
-    "greatest": "greatest({all})",
-}
 
 
 class RemoteDialect(Syntax):
@@ -101,8 +92,8 @@ class RemoteDialect(Syntax):
                 return self.matches(args[0], expr.value)
             case "extracted":
                 raise self.refusal("regexp_extract()", "Use split_part() or substring().")
-            case op if op in _PLAIN:
-                return _PLAIN[op].format(*args, all=", ".join(args), rest=", ".join(args[1:]))
+            case op if op in STANDARD:
+                return STANDARD[op].format(*args, all=", ".join(args), rest=", ".join(args[1:]))
         return self.let(args, self._guarded(expr))
 
     def _like(self, text: str, ignore_case: bool, parts: Sequence[Sequence[str | None]]) -> str:

@@ -23,7 +23,7 @@ from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
 from dpcloak.engines.remote.tables import Found
 from dpcloak.engines.spark import tables
 from dpcloak.engines.spark.dialect import SPARK
-from dpcloak.engines.spark.session import session_for
+from dpcloak.engines.spark.session import activated, session_for
 from dpcloak.errors import Error
 
 _PARQUET = (".parquet", ".pq")
@@ -88,7 +88,8 @@ class SparkReader(RemoteReader):
         return isinstance(error, OSError | EOFError) or type(error).__module__.startswith(_LIBRARIES)
 
     def keep(self, query: str) -> str:
-        return self._view(self._session.sql(query).localCheckpoint(eager=True))
+        with activated(self._session):
+            return self._view(self._session.sql(query).localCheckpoint(eager=True))
 
     def drop(self, table: str) -> None:
         self._session.catalog.dropTempView(table)

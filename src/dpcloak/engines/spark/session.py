@@ -4,7 +4,8 @@ import os
 import secrets
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -91,3 +92,14 @@ def _require_running(session: SparkSession) -> None:
         )
     if isinstance(outcome[0], Exception):
         raise outcome[0]
+
+
+@contextmanager
+def activated(session: SparkSession) -> Iterator[None]:
+    """Spark Connect hands a checkpoint to the thread's active session, whichever made it, and has no public setter."""
+    slot = getattr(session, "_active_session", None) or threading.local()
+    earlier, slot.session = getattr(slot, "session", None), session
+    try:
+        yield
+    finally:
+        slot.session = earlier
