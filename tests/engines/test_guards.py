@@ -18,6 +18,7 @@ from dpcloak.engines.remote import numbers
 from dpcloak.owner.in_place import reading
 from dpcloak.plan.expression import column, literal
 from dpcloak.sql.binding import functions
+from dpcloak.sql.binding.coercion import cast
 
 ORDINARY = {
     Type.INT: [None, 0, 1, -1, 2, -3, 12, 31, 2024, 1250],
@@ -141,3 +142,10 @@ def test_a_planted_fault_is_caught(run, monkeypatch):
     monkeypatch.setitem(numbers.ON_INTS, "add", lambda s, a, b: f"{a} + {b}")
     with pytest.raises(Error, match=r"(?i)out of range|overflow"):
         run([functions.arithmetic("add", column("int0", Type.INT), column("int1", Type.INT))], ROWS)
+
+
+def test_times_with_an_offset_are_read_as_duckdb_reads_them(run):
+    ends = ["", "Z", "+02", "-03:30", ".25Z", ".5+01:00", "+2x", "ZZ"]
+    rows = pa.table({"text0": [f"2025-01-01T01:02:03{end}" for end in ends] + ["2025-01-01", "-01", ""]})
+    moment = cast(column("text0", Type.TEXT), Type.TIMESTAMP)
+    assert run([moment], rows)[moment] == evaluate([moment], rows)[0].to_pylist()

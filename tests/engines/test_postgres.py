@@ -77,9 +77,9 @@ def test_its_own_special_values(made):
         "COUNT(n), COUNT(w), COUNT(r), COUNT(d), COUNT(s), COUNT(z), COUNT_IF(m = 'up' AND c = 'a'), COUNT(x)"
     )
     assert exact_rows(workspace, f"SELECT {counts} FROM t") == [(2, 4, 3, 1, 1, 1, 5, 1)]
-    edit_catalog(workspace, "[engine]", '[engine]\ntimezone = "Europe/Paris"')
+    edit_catalog(workspace, "[engine]", '[engine]\ntimezone = "CET"')
     workspace.load()
-    assert exact_rows(workspace, f"SELECT COUNT_IF(z = '{datetime(2025, 7, 1, 14)}') FROM t") == [(1,)]
+    assert exact_rows(workspace, f"SELECT COUNT(*) FROM t WHERE z = '{datetime(2025, 7, 1, 14)}'") == [(1,)]
 
 
 def test_a_request_sees_one_state_while_others_write(made, monkeypatch):
@@ -115,7 +115,7 @@ def test_a_second_row_of_a_person_with_one_is_still_bounded(made):
 
 def test_a_person_with_several_spellings_is_refused(made):
     blind = "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
-    with pytest.raises(Error, match="two spellings"):
+    with pytest.raises(Error, match="inexact collation"):
         made(f"{blind}; CREATE TABLE t (p text COLLATE blind)")
 
 
@@ -205,7 +205,7 @@ def test_a_user_who_may_read_only_some_columns(postgres, made, monkeypatch):
     user = f"reader_{made.schema}"
     made.run(f"CREATE USER {user} PASSWORD 'pw'; GRANT USAGE ON SCHEMA {made.schema} TO {user}")
     monkeypatch.setenv(postgres.variable, f"postgresql://{user}:pw@{postgres.url.partition('@')[2]}")
-    with pytest.raises(Error, match="nothing was charged: permission denied"):
+    with pytest.raises(Error, match="no SELECT right"):
         workspace.query("SELECT COUNT(*) FROM t", epsilon=1)
     made.run(f"GRANT SELECT (p) ON t TO {user}")
     assert exact_rows(workspace, "SELECT COUNT(*) FROM t") == [(50,)]
@@ -224,3 +224,38 @@ def test_a_second_machine_needs_only_the_catalog(postgres, tmp_path):
     second.load()
     assert exact_rows(first, sql)
     assert spent(first) == spent(second) == 3e9
+
+
+@pytest.mark.parametrize(
+    ("table", "attach"),
+    [
+        ("t (p int PRIMARY KEY)", "late INHERIT t"),
+        (
+            "t (p int) PARTITION BY RANGE (p); CREATE TABLE early PARTITION OF t FOR VALUES FROM (0) TO (500)",
+            "t ATTACH PARTITION late FOR VALUES FROM (500) TO (999)",
+        ),
+    ],
+)
+def test_a_table_that_is_attached_meanwhile_is_not_read(made, monkeypatch, table, attach):
+    workspace = made(
+        f"CREATE TABLE {table}; INSERT INTO t SELECT generate_series(1, 100); "
+        "CREATE TABLE late (p int NOT NULL); INSERT INTO late SELECT 700 FROM generate_series(1, 5000)"
+    )
+    during_the_request(monkeypatch, lambda: made.run(f"ALTER TABLE {attach}"))
+    answers = workspace.query_all("SELECT SUM(p) FROM t; SELECT COUNT(*) FROM t", epsilon=1e9)
+    assert answers[1].table[0].to_pylist() == [100]
+    assert exact_rows(workspace, "SELECT COUNT(*) FROM t") == [(5100,)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[engine]", '[engine]\ntimezone = "AET"', "TimeZone"),
+        ('x = {type = "text"}', 'x = {type = "date", date_format = "%d.%m.%Y"}', "describe files"),
+    ],
+)
+def test_settings_that_it_cannot_follow_are_refused(made, old, new, message):
+    workspace = made("CREATE TABLE t (p int, x text)")
+    edit_catalog(workspace, old, new)
+    with pytest.raises(Error, match=message):
+        workspace.load()

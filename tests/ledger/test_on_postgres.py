@@ -11,6 +11,7 @@ from support import folder_of, make_workspace, shop_rows, spent
 
 import dpcloak
 from dpcloak import Error
+from dpcloak.ledger import upkeep
 from dpcloak.ledger.store import Transaction
 
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -161,3 +162,47 @@ def test_a_new_workspace_can_start_there_and_a_second_joins_it(postgres, tmp_pat
         workspace.query(COUNT, epsilon=1)
     assert spent(workspace) == 2
     assert not [*tmp_path.rglob("ledger.sqlite")]
+
+
+@pytest.fixture
+def lost(postgres, moved, tmp_path):
+    """Two machines that saw 1 spent before their ledger was lost."""
+    spent(moved)
+    second = dpcloak.Workspace(shutil.copytree(folder_of(moved), tmp_path / "second"))
+    postgres.run(f"DROP SCHEMA {moved.schema} CASCADE")
+    return moved, second
+
+
+def test_a_restore_on_one_machine_serves_the_other(lost):
+    with pytest.raises(Error, match="State more"):
+        lost[0].restore_ledger(spent_epsilon=0.5, spent_delta=0)
+    lost[0].restore_ledger(spent_epsilon=1, spent_delta=0)
+    assert spent(lost[1]) == 1
+    with pytest.raises(Error, match="is whole"):
+        lost[1].restore_ledger(spent_epsilon=1, spent_delta=0)
+
+
+def test_of_two_restores_at_once_the_later_replaces_nothing(lost, monkeypatch):
+    def meanwhile(ledger):
+        monkeypatch.setattr(upkeep, "_still_readable", honest)
+        found = honest(ledger)
+        lost[0].restore_ledger(spent_epsilon=9, spent_delta=0)
+        return found
+
+    honest = upkeep._still_readable
+    monkeypatch.setattr(upkeep, "_still_readable", meanwhile)
+    with pytest.raises(Error, match="Another machine has just written"):
+        lost[1].restore_ledger(spent_epsilon=1, spent_delta=0)
+    assert spent(lost[1]) == 9
+
+
+def test_a_shared_ledger_that_was_rolled_back_is_noticed(postgres, moved):
+    tables = ("summary", "entries", "answers")
+    postgres.run(";".join(f"CREATE TABLE {moved.schema}.old_{t} AS TABLE {moved.schema}.{t}" for t in tables))
+    moved.query(COUNT, epsilon=2)
+    for table in tables:
+        postgres.run(
+            f"SET search_path = {moved.schema}; TRUNCATE {table}; INSERT INTO {table} TABLE old_{table}"
+        )
+    with pytest.raises(Error, match="is an old copy"):
+        moved.query(COUNT, epsilon=1)

@@ -72,7 +72,7 @@ def print_costs(workspace: Workspace, answers: Sequence[Answer], style: Format |
     ):
         note(f"Caps on one person, chosen privately: {caps}.")
     return note(
-        f"Intervals cover the noise, not clipping. Data as loaded on {receipt.data_as_of[:10]}. "
+        f"Intervals cover the noise, not clipping. Data as of {receipt.data_as_of[:10]}. "
         f"Full receipt: dpcloak ledger show {receipt.id}"
     )
 

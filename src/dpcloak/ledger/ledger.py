@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from dpcloak.catalog.model import LedgerLink
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import Json, State, cost_json, digest
+from dpcloak.ledger.memory import Memory
 from dpcloak.ledger.sqlite import SqliteStore
 from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries
 from dpcloak.privacy.costs import Cost, allowance_within
@@ -33,6 +34,7 @@ class Ledger:
         self.id = self.link.id
         # Counts entries outside the database, so that copying an old ledger over it is noticed.
         self.high_water = folder / "ledger.entries"
+        self.memory = Memory(folder / "ledger.seen")
 
     @contextmanager
     def locked(self, *, moving: bool = False) -> Iterator[Transaction]:
@@ -44,22 +46,23 @@ class Ledger:
                     "This ledger was moved, or its move was cut off. To finish it, run the same `dpcloak ledger move` "
                     "again. On another machine, copy dpcloak.toml from the one that moved it."
                 )
-            reached = self.entries_reached()
-            if transaction.number < reached:
-                shared = f" (if another machine has restored it, delete {self.high_water})" * bool(
-                    self.link.url_env
-                )
-                raise Damaged(
-                    f"is an old copy, with {transaction.number} entries of at least {reached}{shared}"
-                )
-            if transaction.number > reached:
-                self.folder.mkdir(
-                    mode=0o700, exist_ok=True
-                )  # a machine that shares a ledger may have none yet
-                draft = self.high_water.with_suffix(".draft")
-                draft.write_text(str(transaction.number))
-                draft.replace(self.high_water)
+            if self.link.url_env:
+                self.memory.check_and_update(transaction)
+            else:
+                self._check_length(transaction)
             yield transaction
+
+    def _check_length(self, transaction: Transaction) -> None:
+        reached = self.entries_reached()
+        if transaction.number < reached:
+            raise Damaged(f"is an old copy, with {transaction.number} entries of at least {reached}")
+        if transaction.number > reached:
+            draft = self.high_water.with_suffix(".draft")
+            draft.write_text(str(transaction.number))
+            draft.replace(self.high_water)
+
+    def was_seen(self) -> bool:
+        return bool(self.entries_reached()) or self.memory.path.exists()
 
     def entries_reached(self) -> int:
         text = self.high_water.read_bytes() if self.high_water.exists() else b""

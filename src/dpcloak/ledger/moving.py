@@ -4,6 +4,8 @@ The copy is made with a `leave` entry at its end, and no ledger that ends so can
 in the same entry does the copy get its `arrive`. A move that is cut off at any point is finished by running it again.
 """
 
+import secrets
+
 from dpcloak.errors import Error
 from dpcloak.ledger import upkeep
 from dpcloak.ledger.ledger import Ledger
@@ -14,8 +16,8 @@ def move(ledger: Ledger, target: Store) -> None:
     with ledger.locked(moving=True) as source:
         upkeep.verify_chain(ledger.store, source)
         if not source.state.leaving:
-            replacing = _holds_unfinished_copy(target, source)
-            source.append("leave")
+            replacing = _unfinished_copy(target, source)
+            source.append("leave", attempt=secrets.token_hex(16))
             with target.started(replacing=replacing) as connection:
                 upkeep.verify_chain(target, upkeep.copied(source, connection))
         number, head = source.number, source.head
@@ -33,12 +35,13 @@ def move(ledger: Ledger, target: Store) -> None:
             copy.append("arrive")
 
 
-def _holds_unfinished_copy(target: Store, source: Transaction) -> bool:
+def _unfinished_copy(target: Store, source: Transaction) -> str | None:
+    """The last hash of what an earlier attempt left there."""
     if not target.exists():
-        return False
+        return None
     with target.transaction() as found:
         if found.state.id == source.state.id and found.state.leaving:
-            return True
+            return found.head
     whose = "this ledger, in use" if found.state.id == source.state.id else "another workspace's ledger"
     raise Error(
         f"There is {whose} in {target.place} already. Nothing was changed. Name another with --schema."

@@ -8,10 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from dpcloak.errors import Error, require_extra
-from dpcloak.ledger.store import WAIT_SECONDS, Damaged, Store, create_tables
+from dpcloak.ledger.store import WAIT_SECONDS, Damaged, Store, create_tables, last_hash
 from dpcloak.postgres import connect
 
 _MISSING = ("42P01", "3F000")
+_NOT_ALLOWED = "42501"
 _DAMAGED = ("42703", "23", "XX001", "XX002")
 
 
@@ -47,6 +48,10 @@ class PostgresStore(Store):
             told = failure.orig.diag.message_primary if code else "the connection was lost"  # type: ignore[union-attr]
         if code in _MISSING:
             raise Damaged(f"is missing from {self.place}")
+        if code == _NOT_ALLOWED:
+            raise Error(
+                f"The ledger in {self.place} needs a user who owns that schema or may create it: {told}."
+            )
         if code.startswith(_DAMAGED):
             raise Damaged("is damaged")
         raise Error(
@@ -58,7 +63,8 @@ class PostgresStore(Store):
         settings = (
             f"set_config('lock_timeout', '{WAIT_SECONDS}s', true), "
             f"set_config('idle_in_transaction_session_timeout', '{WAIT_SECONDS // 2}s', true), "
-            "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+            "set_config('synchronous_commit', "
+            "regexp_replace(current_setting('synchronous_commit'), '^(off|local)$', 'on'), true)"
         )
         if connection.exec_driver_sql(f"SELECT current_setting('fsync'), {settings}").scalar() != "on":
             raise Error(
@@ -81,10 +87,14 @@ class PostgresStore(Store):
             return bool(self._tables(connection))
 
     @contextmanager
-    def started(self, *, replacing: bool = False) -> Iterator[sa.Connection]:
+    def started(self, *, replacing: str | None = None) -> Iterator[sa.Connection]:
         with self.connection() as connection:
-            if (old := self._tables(connection)) and not replacing:
-                raise Error(f"There is a ledger in {self.place} already. Run the command again to use it.")
+            old = self._tables(connection)
+            if (old and replacing is None) or ("entries" in old and last_hash(connection) != replacing):
+                raise Error(
+                    f"Another machine has just written a ledger in {self.place}. Nothing was changed. "
+                    "Run the command again if it is still needed."
+                )
             if old:
                 aside = f'"{self._schema}_old_{secrets.token_hex(4)}"'
                 connection.exec_driver_sql(f"CREATE SCHEMA {aside}")

@@ -45,7 +45,7 @@ class SqliteStore(Store):
             ) from None
 
     @contextmanager
-    def started(self, *, replacing: bool = False) -> Iterator[sa.Connection]:
+    def started(self, *, replacing: str | None = None) -> Iterator[sa.Connection]:
         draft = self.path.with_name(f".draft-{secrets.token_hex(4)}")
         try:
             draft.touch(mode=0o600, exist_ok=False)
@@ -57,7 +57,7 @@ class SqliteStore(Store):
             with SqliteStore(draft).connection() as connection:
                 create_tables(connection)
                 yield connection
-            if replacing:
+            if replacing is not None:
                 self.set_aside("damaged")
             draft.replace(self.path)
         finally:

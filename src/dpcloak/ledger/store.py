@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import sqlalchemy as sa
 
@@ -97,6 +97,10 @@ def create_tables(connection: sa.Connection) -> None:
     connection.execute(summary.insert(), {"format": LEDGER_FORMAT, "head": "", "state": ""})
 
 
+def last_hash(connection: sa.Connection) -> str:
+    return connection.scalar(sa.select(entries.c.hash).order_by(entries.c.number.desc()).limit(1)) or ""
+
+
 class Store(ABC):
     place: str
     """Where it is, for messages."""
@@ -109,11 +113,20 @@ class Store(ABC):
         """In a transaction that no other can overlap."""
 
     @abstractmethod
-    def started(self, *, replacing: bool = False) -> AbstractContextManager[sa.Connection]:
-        """To empty tables, which appear only once they are filled. What they replace is set aside."""
+    def started(self, *, replacing: str | None = None) -> AbstractContextManager[sa.Connection]:
+        """To empty tables, which appear only once they are filled.
+
+        `replacing` is the `last_hash` of what they replace, which is set aside.
+        """
 
     @abstractmethod
     def require_sound(self, connection: sa.Connection) -> None: ...
+
+    def last_hash(self) -> str:
+        """Empty if no entry can be read."""
+        with suppress(Damaged), self.connection() as connection:
+            return last_hash(connection)
+        return ""
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:

@@ -72,6 +72,7 @@ def copied(source: Transaction, target: sa.Connection) -> Transaction:
 
 def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost) -> None:
     """Replace a lost ledger by a backup, or by a new one of size `total`, and record `spent` on top."""
+    seen = ledger.store.last_hash()
     if _is_whole(ledger):
         raise Error("The ledger is whole, and restoring would forget later spending. Nothing was changed.")
     if _is_whole(Ledger(ledger.folder, ledger.link.model_copy(update={"id": None}))):
@@ -80,22 +81,24 @@ def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost) -> No
             f"it belongs to another workspace, move {ledger.store.place} away first."
         )
     readable, saved = _still_readable(ledger), source and _verified_backup(source, ledger.id)
-    with ledger.store.started(replacing=True) as connection:
+    with ledger.store.started(replacing=seen) as connection:
         if saved:
             with saved.transaction() as old:
                 transaction = copied(old, connection)
         else:
             transaction = Transaction(connection)
             transaction.append("create", ledger=ledger.id, total=cost_json(total))
-        if not (transaction.state.spent + spent).covers(readable.spent):
-            raise Error(
-                f"The damaged ledger still shows {readable.spent} spent in all, and this would record only "
-                f"{transaction.state.spent + spent}. State more. Nothing was changed."
-            )
+        for known in (readable.spent, ledger.memory.spent):
+            if not (transaction.state.spent + spent).covers(known):
+                raise Error(
+                    f"What is left of the ledger still shows {known} spent in all, and this would record only "
+                    f"{transaction.state.spent + spent}. State more. Nothing was changed."
+                )
         transaction.append("restore", cost=cost_json(spent), from_backup=bool(source))
         if not readable.pins.items() <= transaction.state.pins.items():
             transaction.append("pin", tables=readable.pins)
     ledger.high_water.unlink(missing_ok=True)
+    ledger.memory.path.unlink(missing_ok=True)
 
 
 def _is_whole(ledger: Ledger) -> bool:

@@ -175,6 +175,8 @@ def move(folder: Folder, variable: str, schema: str) -> None:
 
     catalog = folder.catalog()
     ledger = folder.ledger(catalog)
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,39}", str(schema)):
+        raise Error("A schema's name has up to 40 small letters, digits or _, such as dpcloak_shop.")
     link = validated(LedgerLink, {"id": ledger.id, "url_env": variable, "schema": schema}, "ledger")
     if not isinstance(ledger.store, SqliteStore):
         raise Error(f"The ledger is in {ledger.store.place} already. Move it on with PostgreSQL's own tools.")

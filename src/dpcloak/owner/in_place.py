@@ -78,6 +78,11 @@ def complete_table(
     wanted = {str(name): find_name(str(name), fields) for name in filter(None, [person, *keys, *extra])}
     if missing := [name for name, found in wanted.items() if not found]:
         raise Error(f"{source} has no column {missing[0]}, only {', '.join([*fields][:30])}.")
+    if person and (own := fields[wanted[str(person)] or ""]).key is None:
+        raise Error(
+            f"{person} is {own.native}, and a person must be a whole number, plain text or a UUID. "
+            "Use a view that casts it to one."
+        )
     given = {wanted[name]: facts for name, facts in extra.items()}
     columns, notes = tomlkit.table(), []
     for name, field in fields.items():

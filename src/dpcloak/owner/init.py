@@ -64,7 +64,7 @@ def init(
     engine = _engine(document, engine_settings or {})
     link = validated(LedgerLink, document.unwrap().get("ledger", {}), "ledger")
     ledger = Ledger(folder.private, link)
-    state = ledger.state() if link.id or ledger.store.exists() or ledger.entries_reached() else None
+    state = ledger.state() if link.id or ledger.store.exists() or ledger.was_seen() else None
     for table in tables:
         _add_table(folder, engine, document, table)
 

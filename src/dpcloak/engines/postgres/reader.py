@@ -58,11 +58,12 @@ class PostgresReader(RemoteReader):
 
     def _start(self, connection: _Connection, shard: int) -> None:
         engine = self.catalog.engine
-        usual = _SETTINGS | {"work_mem": f"{engine.megabytes(default=1024) // 4}MB"}
+        usual = _SETTINGS | {"lock_timeout": "30s", "work_mem": f"{engine.megabytes(default=1024) // 4}MB"}
         # One connection waits while the others work.
         own = {"idle_in_transaction_session_timeout": 0, "dpcloak.shard": shard}
+        fixed = {"TimeZone": engine.timezone, "transaction_isolation": "repeatable read"}
         _run(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ")
-        for name, value in {**usual, **engine.config, **own}.items():
+        for name, value in {**usual, **engine.config, **own, **fixed}.items():
             _run(connection, f"SET LOCAL {name} = {POSTGRES.quoted(str(value))}")
 
     def prepare(self, asked: Asked, *, one_pass: bool) -> None:
@@ -118,7 +119,7 @@ class PostgresReader(RemoteReader):
         return f"SELECT * FROM ({rows}) AS everyone WHERE CASE WHEN {own} THEN true END"
 
     def find(self, source: str) -> Found:
-        return tables.described(self._lead, self._resolved[source], self.catalog.engine.timezone)
+        return tables.described(self._lead, self._resolved[source])
 
     def _analyse(self, query: str) -> None:
         _run(self._lead, f"{query} LIMIT 0")

@@ -7,18 +7,21 @@ from dpcloak.engines.connection import identifier
 from dpcloak.engines.postgres.dialect import FIRST_DAY, POSTGRES
 from dpcloak.engines.remote.moments import EPOCH
 from dpcloak.engines.remote.syntax import big, within
-from dpcloak.engines.remote.tables import Field, Found
+from dpcloak.engines.remote.tables import Field, Found, within_a_day
 from dpcloak.errors import Error
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
-# A policy, or a foreign table among the partitions, makes rows as unsteady as a view's.
+# A policy, a virtual column or a foreign table among the partitions, makes rows as unsteady as a view's.
 _ABOUT_TABLE = """
     WITH RECURSIVE family(oid) AS (
         SELECT CAST(%(table)s AS regclass)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid
     )
-    SELECT bool_or(relkind NOT IN ('r', 'p', 'm') OR row_security_active(oid)), count(*) = 1 OR bool_or(relkind = 'p')
+    SELECT array_agg(oid), count(*) = 1 OR bool_or(relkind = 'p'), bool_or(
+        relkind NOT IN ('r', 'p', 'm') OR row_security_active(oid)
+        OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = family.oid AND attgenerated = 'v')
+    )
     FROM family JOIN pg_class USING (oid)"""
 _ABOUT_COLUMNS = """
     SELECT attname, format_type(atttypid, atttypmod), CASE WHEN base.typtype = 'e' THEN 'enum' ELSE base.typname END,
@@ -27,7 +30,8 @@ _ABOUT_COLUMNS = """
         EXISTS (
             SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND indisvalid AND indnkeyatts = 1
                 AND indkey[0] = attnum AND indpred IS NULL
-        )
+        ),
+        has_column_privilege(attrelid, attnum, 'SELECT')
     FROM pg_attribute JOIN pg_type AS own ON own.oid = atttypid
     JOIN pg_type AS base ON base.oid = CASE WHEN own.typtype = 'd' THEN own.typbasetype ELSE own.oid END
     WHERE attrelid = CAST(%(table)s AS regclass) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
@@ -51,19 +55,26 @@ def resolved(connection: "Connection[Any]", source: str) -> str:
     )
 
 
-def described(connection: "Connection[Any]", table: str, timezone: str) -> Found:
-    [(computed, indexes_cover_all)] = connection.execute(_ABOUT_TABLE, {"table": table}).fetchall()
+def described(connection: "Connection[Any]", table: str) -> Found:
+    [(family, indexes_cover_all, computed)] = connection.execute(_ABOUT_TABLE, {"table": table}).fetchall()
     fields = {}
-    for name, native, base, exact, whole, unique in connection.execute(_ABOUT_COLUMNS, {"table": table}):
+    for name, native, base, exact, whole, unique, allowed in connection.execute(
+        _ABOUT_COLUMNS, {"table": table}
+    ):
         base = "whole numeric" if base == "numeric" and whole else base
         unique = unique and indexes_cover_all and not computed
-        fields[name] = _field(f"own.{identifier(name)}", native, base, timezone, exact=exact, unique=unique)
-    # A table's id and a row's place in it. A view has neither, but is read only once.
-    place = "(CAST(own.tableoid AS TEXT) || CAST(own.ctid AS TEXT))"
-    return Found(table, fields, "row_number() OVER ()" if computed else POSTGRES.as_text(place), computed)
+        field = _field(f"own.{identifier(name)}", native, base, exact=exact, unique=unique)
+        fields[name] = field if allowed else Field(f"{native} with no SELECT right")
+    if computed:
+        return Found(table, fields, "row_number() OVER ()", computed)
+    place = POSTGRES.as_text("(CAST(own.tableoid AS TEXT) || CAST(own.ctid AS TEXT))")
+    # A table that is attached meanwhile would bring rows that are older than the snapshot, and no lock stops it.
+    if len(family) == 1:
+        return Found(f"ONLY {table}", fields, place, computed)
+    return Found(table, fields, place, computed, f"own.tableoid = ANY('{{{','.join(map(str, family))}}}')")
 
 
-def _field(column: str, native: str, base: str, timezone: str, *, exact: bool, unique: bool) -> Field:
+def _field(column: str, native: str, base: str, *, exact: bool, unique: bool) -> Field:
     def prunes(op: str, value: object) -> str:
         return f"{column} {op} {POSTGRES.quoted(str(value))}"
 
@@ -76,7 +87,9 @@ def _field(column: str, native: str, base: str, timezone: str, *, exact: bool, u
     # NaN counts as greater than every number, and an infinite date lies beyond every other.
     match base:
         case "int2" | "int4" | "int8":
-            return Field(native, Type.INT, big(column), big(column), unique)
+            return Field(
+                native, Type.INT, big(column), big(column), unique, lambda op, n: f"{column} {op} {n}"
+            )
         case "whole numeric":
             value = where(f"{column} <> 'NaN'", big(column))
             return Field(native, Type.INT, value, value, unique)
@@ -90,6 +103,7 @@ def _field(column: str, native: str, base: str, timezone: str, *, exact: bool, u
         case "text" | "varchar" | "bpchar" | "uuid" | "enum" | "citext":
             value, plain = POSTGRES.as_text(column), exact and base != "citext"
             indexed = prunes if base in ("text", "varchar") else None
+            native += "" if exact else " under an inexact collation"
             return Field(native, Type.TEXT, value, value if plain else None, unique, indexed)
         case "date":
             value = where(within(column, FIRST_DAY, "DATE '9999-12-31'"), big(f"{column} - {FIRST_DAY}"))
@@ -99,6 +113,7 @@ def _field(column: str, native: str, base: str, timezone: str, *, exact: bool, u
             return Field(native, Type.TIMESTAMP, where(inside, microseconds(column)), prunes=prunes)
         case "timestamptz":
             inside = within(column, "TIMESTAMPTZ '0001-01-02 00:00Z'", "TIMESTAMPTZ '9999-12-31 00:00Z'")
-            local = f"timezone({POSTGRES.quoted(timezone)}, {column})"
-            return Field(native, Type.TIMESTAMP, where(inside, microseconds(local)))
+            local = microseconds(f"CAST({column} AS TIMESTAMP)")  # in the transaction's zone
+            loosely = within_a_day(lambda op, moment: prunes(op, f"{moment}Z"))
+            return Field(native, Type.TIMESTAMP, where(inside, local), prunes=loosely)
     return Field(native)

@@ -49,8 +49,10 @@ def check_private(reader: RemoteReader, name: str) -> TableReport:
             tests[f"cells of {column} are not of type {facts.type}. They are NULL."] = misfit
         tests |= _domain_tests(reader, column, facts, value)
     counts = ", ".join(["count(*)", *(f"count(CASE WHEN {test} THEN 1 END)" for test in tests.values())])
+    # Every column is read, so that a bad file shows now and not after a charge.
+    counts += "".join(f", count({value})" for value in own.values.values())
     [(stored, *found)] = reader.fetch(f"SELECT {counts} FROM {own.found.sql} AS own")
-    notes = [f"{count:,} {what}" for count, what in zip(found, tests, strict=True) if count]
+    notes = [f"{count:,} {what}" for count, what in zip(found, tests, strict=False) if count]
     checked = table.one_row_per_person and bool(table.person or table.references)
     people = "count(DISTINCT person)" if checked else "count(*)"
     [(rows, people)] = reader.fetch(f"SELECT count(*), {people} FROM ({reader.typed(name, [])}) AS typed")

@@ -18,6 +18,7 @@ EPOCH = {Type.DATE: 719_162, Type.TIMESTAMP: 719_162 * DAY}
 _MICROSECONDS = {"second": 10**6, "minute": 60 * 10**6, "hour": 3600 * 10**6, "day": DAY, "week": 7 * DAY}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12, "decade": 120}
 _WRITTEN = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,9})?)?)?"
+_ZONES = {"Z": 1, "[+-][0-9]{2}": 3, "[+-][0-9]{2}:[0-9]{2}": 6}
 _NUMBERED = {"Y": ("year", 4), "m": ("month", 2), "d": ("day", 2), "H": ("hour", 2), "M": ("minute", 2)}
 _NUMBERED |= {"S": ("second", 2), "j": ("doy", 3), "V": ("week", 2), "G": ("isoyear", 4), "u": ("isodow", 1)}
 _NUMBERED |= {"w": ("dow", 1), "y": ("year", 2)}
@@ -133,8 +134,13 @@ def made(s: Syntax, year: str, month: str, day: str) -> str:
 
 
 def parsed(s: Syntax, text: str, kind: Type) -> str:
-    """Only the ISO form, with no zone."""
+    """Only the ISO form. As on DuckDB, a zone is ignored."""
+    widths = (f"WHEN {s.fits(text, '.{16,29}' + zone)} THEN {width}" for zone, width in _ZONES.items())
+    local = f"left({text}, length({text}) - CASE {' '.join(widths)} ELSE 0 END)"
+    return s.let([local], lambda own: _local(s, own, kind))
 
+
+def _local(s: Syntax, text: str, kind: Type) -> str:
     def field(start: int, width: int) -> str:
         return big(f"rpad(substr({text}, {start}, {width}), {width}, '0')")
 

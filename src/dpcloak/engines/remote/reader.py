@@ -148,7 +148,7 @@ class RemoteReader(Reader):
         # Raised out here so that it holds no reference to the engine's message, which may quote a row.
         raise Error(
             f"{self.sql.engine} could not finish, or the connection was lost. The charge stands. The owner should "
-            "look in the engine's own log, and check its free disk space, memory and time limits."
+            "run `dpcloak load`, which reads every column, and check the engine's disk, memory and time limits."
         )
 
     def rows(self, relation: Relation, wanted: Iterable[Expr]) -> str:
@@ -180,7 +180,7 @@ class RemoteReader(Reader):
             where = f"{person} IS NOT NULL AND {where}"
         else:
             person = own.found.row_id
-        return f"SELECT {', '.join([f'{person} AS person', *selected])} FROM {rows} WHERE {where}"
+        return f"SELECT {', '.join([f'{person} AS person', *selected])} FROM {rows} WHERE {own.found.where} AND {where}"
 
     def column_name(self, table: str, column: str) -> str:
         return f"k{[*self.catalog.tables[table].columns].index(column)}"

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
 
 from dpcloak.catalog.model import MOMENTS, NUMBERS, Catalog, Type, name_key
 from dpcloak.engines.remote import texts
@@ -23,7 +25,7 @@ class Field:
     """Its value as an int or text that two rows share just when the engine holds them equal, if there is one."""
     unique: bool = False
     """The engine lets no two rows share a value."""
-    prunes: Callable[[str, object], str] | None = None
+    prunes: Callable[[str, Any], str] | None = None
     """A comparison with a constant, in the form that lets the engine use an index or skip files."""
 
 
@@ -35,6 +37,20 @@ class Found:
     """Tells the rows apart while one read lasts."""
     computed: bool
     """A view or the like, whose rows may differ with each read, and whose own expressions may fail."""
+    where: str = "true"
+    """Keeps every read to the same rows."""
+
+
+def within_a_day(compare: Callable[[str, datetime], str]) -> Callable[[str, Any], str]:
+    """`Field.prunes` for times with a zone, from a comparison with a time in UTC."""
+
+    def prunes(op: str, local: datetime) -> str:
+        if not 1 < local.year < 9999:
+            return "true"
+        after, before = compare(">=", local - timedelta(days=1)), compare("<=", local + timedelta(days=1))
+        return {">": after, "<": before}.get(op[0], f"({after} AND {before})")
+
+    return prunes
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,11 @@ def bound(sql: RemoteDialect, catalog: Catalog, name: str, found: Found) -> Boun
     table, fields, values = catalog.tables[name], {}, {}
     keys = {table.person_column, table.reference_column, *catalog.parent_keys(name)}
     for column, facts in table.columns.items():
+        if facts.date_format or table.csv.model_fields_set or table.sheet:
+            raise Error(
+                f"`date_format`, `csv` and `sheet` describe files, and {name} is read by {sql.engine}. The owner "
+                "must remove them. Dates in text must be written as 2025-01-31, or converted by a view."
+            )
         matches = [own for own in found.fields if name_key(own) == name_key(column)]
         if not matches or (len(matches) > 1 and column not in matches):
             raise Error(

@@ -19,6 +19,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from dpcloak.catalog.model import Catalog
 from dpcloak.engines.files.reading import has_file_suffix
 from dpcloak.engines.public import PublicTables
+from dpcloak.engines.reader import Asked
 from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
 from dpcloak.engines.remote.tables import Found
 from dpcloak.engines.spark import tables
@@ -50,6 +51,12 @@ class SparkReader(RemoteReader):
         frame.createTempView(name)
         self._views[name] = frame
         return name
+
+    def prepare(self, asked: Asked, *, one_pass: bool) -> None:
+        super().prepare(asked, one_pass=one_pass)
+        if (zone := self.catalog.engine.timezone) != "UTC":
+            # An unknown zone would otherwise fail at the first row that needs it.
+            self.fetch(f"SELECT unix_micros(from_utc_timestamp(timestamp_micros(0), {SPARK.text(zone)}))")
 
     def close(self) -> None:
         with suppress(Exception):

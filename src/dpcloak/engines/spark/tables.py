@@ -5,7 +5,7 @@ from pyspark.sql import types
 from dpcloak.catalog.model import Type
 from dpcloak.engines.remote.moments import DAY, EPOCH, LAST
 from dpcloak.engines.remote.syntax import big, within
-from dpcloak.engines.remote.tables import Field
+from dpcloak.engines.remote.tables import Field, within_a_day
 from dpcloak.engines.spark.dialect import SPARK
 
 
@@ -48,5 +48,10 @@ def field(column: str, kind: types.DataType, timezone: str) -> Field:
             start = EPOCH[Type.TIMESTAMP]
             inside = within(f"unix_micros({column})", DAY - start, LAST[Type.TIMESTAMP] - DAY - start)
             local = f"unix_micros(from_utc_timestamp({column}, {SPARK.text(timezone)}))"
-            return Field(native, Type.TIMESTAMP, where(inside, f"{local} + {start}"))
+            return Field(
+                native,
+                Type.TIMESTAMP,
+                where(inside, f"{local} + {start}"),
+                prunes=within_a_day(lambda op, moment: prunes(op, f"{moment}Z")),
+            )
     return Field(native)
