@@ -127,8 +127,8 @@ def _draw(_):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_forked_processes_do_not_share_noise(monkeypatch):
-    monkeypatch.undo()
+def test_forked_processes_do_not_share_noise(monkeypatch, unseeded=entropy.random_bytes):
+    monkeypatch.setattr(entropy, "random_bytes", unseeded)
     _draw(None)
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
         assert len({*pool.map(_draw, range(4), chunksize=1), _draw(None)}) == 5

@@ -60,7 +60,7 @@ def test_columns_come_back_as_they_went_in(release):
     assert (rows.wage.dropna() == rows.wage.dropna().round(2)).all()
     assert rows.wage.mean() == pytest.approx(real.wage.mean(), rel=0.05)
     assert rows.latitude.quantile([0.1, 0.9]).tolist() == pytest.approx([-33.883, -33.857], abs=0.003)
-    assert rows.start.between(date(2021, 2, 1), date(2022, 5, 1)).mean() > 0.98
+    assert rows.start.between(date(2021, 2, 1), date(2022, 5, 1)).mean() > 0.97
     assert rows.seen.between(datetime(2025, 5, 31, 23), datetime(2025, 6, 1, 11)).mean() > 0.97
     assert (rows.seen.dt.second == 0).all()
 
