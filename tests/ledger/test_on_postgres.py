@@ -55,7 +55,7 @@ def test_a_damaged_ledger_is_not_moved_nor_is_another_replaced(postgres, moved, 
     assert postgres.run("SELECT to_regnamespace('unused')") == [(None,)]
 
 
-def killed_at(step, variable, url, folder, action):
+def killed_at(step, variable, url, folder, action, barrier):
     """Dies just before or after its `step`th commit, or just after an entry that is not yet committed."""
     import sqlalchemy
 
@@ -76,6 +76,8 @@ def killed_at(step, variable, url, folder, action):
         workspace.move_ledger(variable, schema=action)
         return
     for number in itertools.count():
+        if number == 1:
+            barrier.wait(120)  # both have warmed up, so neither can spend all before the other starts
         try:
             workspace.query(COUNT, epsilon=0.25, fresh=True)
         except dpcloak.BudgetExceeded:
@@ -83,9 +85,9 @@ def killed_at(step, variable, url, folder, action):
         (folder / f"answer-{os.getpid()}-{number}").touch()
 
 
-def started(postgres, step, folder, action):
+def started(postgres, step, folder, action, barrier=None):
     process = processes.Process(
-        target=killed_at, args=(step, postgres.variable, postgres.url, folder, action)
+        target=killed_at, args=(step, postgres.variable, postgres.url, folder, action, barrier)
     )
     process.start()
     return process
@@ -120,7 +122,10 @@ def is_usable(workspace):
 def test_two_machines_one_of_them_killed_never_overspend(postgres, moved, tmp_path, step):
     moved.grant_allowance("most", epsilon=6)
     folders = [folder_of(moved), shutil.copytree(folder_of(moved), tmp_path / "second")]
-    racers = [started(postgres, at, folder, "spend") for at, folder in zip((step, 0), folders, strict=True)]
+    barrier = processes.Barrier(2)
+    racers = [
+        started(postgres, at, folder, "spend", barrier) for at, folder in zip((step, 0), folders, strict=True)
+    ]
     for racer in racers:
         racer.join()
     assert [racer.exitcode for racer in racers] == [-signal.SIGKILL, 0]
