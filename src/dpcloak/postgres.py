@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from dpcloak.errors import Error, require_extra
+from dpcloak.errors import Error
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -29,7 +29,6 @@ def url_in(variable: str) -> str:
 
 
 def connect(variable: str) -> "Connection[Any]":
-    require_extra("psycopg", "postgres", "PostgreSQL")
     import psycopg
 
     url = url_in(variable)

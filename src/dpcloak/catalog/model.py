@@ -29,6 +29,7 @@ from dpcloak.privacy.costs import Cost, checked_delta, checked_epsilon
 
 MAX_DECLARED_VALUES = 100_000
 CATALOG_FORMAT = 1
+SCHEMA_NAME = r"[a-z_][a-z0-9_]{0,39}"
 
 
 class Type(StrEnum):
@@ -279,7 +280,7 @@ class Engine(_Facts):
 class LedgerLink(_Facts):
     id: str | None = None
     url_env: _Variable | None = None
-    schema_name: str = Field(default="dpcloak", alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,39}$")
+    schema_name: str = Field(default="dpcloak", alias="schema", pattern=f"^{SCHEMA_NAME}$")
 
 
 class Catalog(_Facts):
@@ -355,9 +356,10 @@ class Catalog(_Facts):
         references = self.tables[name].references
         return self.column_at(*references.values()) if references else None
 
-    def line_of(self, name: str) -> list[str]:
-        """The table, and those through which it finds its person."""
-        return [name, *(self.line_of(parent[0]) if (parent := self.parent(name)) else ())]
+    def sources_of(self, name: str) -> list[str]:
+        """The table's source, and those through which it finds its person."""
+        parent = self.parent(name)
+        return [self.tables[name].source, *(self.sources_of(parent[0]) if parent else ())]
 
     def parent_keys(self, name: str) -> set[str]:
         """The columns that other tables reference. `load` makes sure that no value is in them twice."""
@@ -372,6 +374,11 @@ class Catalog(_Facts):
             raise ValueError(
                 f"the `references` of {names} go round in a circle, and reach no person"
             ) from None
+
+    @property
+    def person_type(self) -> Type:
+        named = (t.columns[t.person_column].type for t in self.tables.values() if t.person_column)
+        return next(named, Type.INT)
 
     @property
     def names_people(self) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from dpcloak.catalog.model import Type
 from dpcloak.engines.dialect import Dialect
+from dpcloak.engines.render import clamped
 from dpcloak.plan.cells import CellColumn, Norm, Part, Peak, Tally, Total, Typical
 from dpcloak.plan.expression import TRUE, Expr, literal
 
@@ -47,7 +48,7 @@ class Bounding:
             total += f" / greatest(count({value}), 1)" * (column.clamps == "mean")
         if column.clamps != "row":
             low, high = (self.sql.flushed(self.sql.double(end)) for end in (column.low, column.high))
-            total = f"CASE WHEN {total} < {low} THEN {low} WHEN {total} > {high} THEN {high} ELSE {total} END"
+            total = clamped(total, low, high)
         return f"coalesce({total}, 0)"
 
     def entry(self, part: Part) -> str:

@@ -70,10 +70,6 @@ class Dialect(ABC):
         """The exact sum, over all people, of BIGINTs below 2^32 in size."""
         return f"sum({sql})"
 
-    def clamped(self, sql: str, low: str, high: str) -> str:
-        # Unlike least and greatest, this keeps NULL.
-        return f"CASE WHEN {sql} < {low} THEN {low} WHEN {sql} > {high} THEN {high} ELSE {sql} END"
-
     def same(self, left: str, right: str, kind: Type) -> str:
         """Equal or both NULL, in a form by which the engine can hash a join."""
         return f"({left} IS NOT DISTINCT FROM {right})"

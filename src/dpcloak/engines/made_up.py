@@ -29,9 +29,7 @@ def made_up(real: Snapshot, folder: Path, asked: Asked) -> Snapshot:
     compared = _compared(real, asked)
     catalog, rng = real.catalog, np.random.default_rng(0)
     snapshot, made = Snapshot(folder, catalog), dict[str, dict[str, pa.Array]]()
-    kind = next(
-        (t.columns[t.person_column].type for t in catalog.tables.values() if t.person_column), Type.INT
-    )
+    kind = catalog.person_type
     folder.mkdir()
     for name in catalog.parents_first():
         table, parent = catalog.tables[name], catalog.parent(name)

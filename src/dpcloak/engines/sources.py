@@ -37,9 +37,7 @@ def opened(snapshot: Snapshot, asked: Asked, *, one_pass: bool, spark: Any) -> I
         yield LoadedSource(snapshot)
         return
     scans = (part for relation, _ in asked for part in walk(relation) if isinstance(part, Scan))
-    read = {
-        catalog.tables[t].source for scan in scans if not scan.public for t in catalog.line_of(scan.table)
-    }
+    read = {source for scan in scans if not scan.public for source in catalog.sources_of(scan.table)}
     with connected(
         catalog, snapshot.workspace, sorted(read), spark, PublicTables(snapshot.read_public)
     ) as reader:

@@ -27,9 +27,9 @@ def store_at(folder: Path, link: LedgerLink) -> Store:
 
 
 class Ledger:
-    def __init__(self, folder: Path, link: LedgerLink | None) -> None:
+    def __init__(self, folder: Path, link: LedgerLink) -> None:
         """With no id in the link, whichever ledger is there is accepted."""
-        self.folder, self.link = folder, link or LedgerLink()
+        self.folder, self.link = folder, link
         self.store = store_at(folder, self.link)
         self.id = self.link.id
         # Counts entries outside the database, so that copying an old ledger over it is noticed.

@@ -58,14 +58,14 @@ class SqliteStore(Store):
                 create_tables(connection)
                 yield connection
             if replacing is not None:
-                self.set_aside("damaged")
+                self._set_aside()
             draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
 
-    def set_aside(self, why: str) -> None:
+    def _set_aside(self) -> None:
         # The journal goes too: SQLite would apply it to a new file.
-        aside = f"ledger-{why}-{secrets.token_hex(4)}"
+        aside = f"ledger-damaged-{secrets.token_hex(4)}"
         for old in list(self.path.parent.glob(f"{self.path.name}*")):
             old.rename(old.with_stem(aside))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dpcloak.catalog.file import read_text, validated
-from dpcloak.catalog.model import LedgerLink, protected
+from dpcloak.catalog.model import SCHEMA_NAME, LedgerLink, protected
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.ledger import moving, upkeep
 from dpcloak.ledger.entries import Allowance, Json, State, cost_from
@@ -175,7 +175,7 @@ def move(folder: Folder, variable: str, schema: str) -> None:
 
     catalog = folder.catalog()
     ledger = folder.ledger(catalog)
-    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,39}", str(schema)):
+    if not re.fullmatch(SCHEMA_NAME, str(schema)):
         raise Error("A schema's name has up to 40 small letters, digits or _, such as dpcloak_shop.")
     link = validated(LedgerLink, {"id": ledger.id, "url_env": variable, "schema": schema}, "ledger")
     if not isinstance(ledger.store, SqliteStore):

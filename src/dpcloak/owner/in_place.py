@@ -53,7 +53,7 @@ def load_table(folder: Folder, snapshot: Snapshot, name: str) -> TableReport:
     from dpcloak.engines.remote.inspecting import check_private, copy_public
 
     catalog = snapshot.catalog
-    with reading(folder, catalog, [catalog.tables[own].source for own in catalog.line_of(name)]) as reader:
+    with reading(folder, catalog, catalog.sources_of(name)) as reader:
         if catalog.tables[name].public:
             return copy_public(reader, name, snapshot.path(name))
         return check_private(reader, name)
@@ -62,7 +62,7 @@ def load_table(folder: Folder, snapshot: Snapshot, name: str) -> TableReport:
 def sample(folder: Folder, catalog: Catalog, name: str, columns: list[str], most: int) -> list[pa.Table]:
     from dpcloak.engines.remote.inspecting import rows_of
 
-    with reading(folder, catalog, [catalog.tables[own].source for own in catalog.line_of(name)]) as reader:
+    with reading(folder, catalog, catalog.sources_of(name)) as reader:
         return [*rows_of(reader, name, columns, most)]
 
 

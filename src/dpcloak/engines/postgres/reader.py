@@ -112,7 +112,7 @@ class PostgresReader(RemoteReader):
     def _of_shard(self, rows: str) -> str:
         if len(self._shards) == 1:
             return rows
-        is_number = self.catalog.names_people and self._person_type is Type.INT
+        is_number = self.catalog.names_people and self.catalog.person_type is Type.INT
         spread = f"{'hashint8' if is_number else 'hashtext'}(person)"
         own = f"({spread} & 65535) % {len(self._shards)} = (SELECT CAST(current_setting('dpcloak.shard') AS INTEGER))"
         # The planner would expect one row in 200 to pass a bare equality.

@@ -6,7 +6,7 @@ from dpcloak.catalog.model import Type
 from dpcloak.engines.connection import identifier
 from dpcloak.engines.postgres.dialect import FIRST_DAY, POSTGRES
 from dpcloak.engines.remote.moments import EPOCH
-from dpcloak.engines.remote.syntax import big, within
+from dpcloak.engines.remote.syntax import big, where, within
 from dpcloak.engines.remote.tables import Field, Found, within_a_day
 from dpcloak.errors import Error
 
@@ -80,9 +80,6 @@ def _field(column: str, native: str, base: str, *, exact: bool, unique: bool) ->
 
     def microseconds(local: str) -> str:
         return f"{big(f'extract(epoch FROM {local}) * 1000000')} + {EPOCH[Type.TIMESTAMP]}"
-
-    def where(condition: str, value: str) -> str:
-        return f"(CASE WHEN {condition} THEN {value} END)"
 
     # NaN counts as greater than every number, and an infinite date lies beyond every other.
     match base:

@@ -7,7 +7,7 @@ from typing import Any
 from dpcloak.catalog.model import MOMENTS, Type
 from dpcloak.engines.remote import moments, numbers, texts
 from dpcloak.engines.remote.syntax import Syntax, big, small
-from dpcloak.engines.render import STANDARD
+from dpcloak.engines.render import STANDARD, clamped
 from dpcloak.errors import Error
 from dpcloak.plan.cells import MAX_VALUE, Total, power_of_two_below
 from dpcloak.plan.expression import Expr, literal
@@ -106,7 +106,7 @@ class RemoteDialect(Syntax):
         kind, setting = expr.args[0].type, expr.value
         match expr.op:
             case "clamp":
-                return self.clamped
+                return clamped
             case "cast":
                 return lambda value: texts.cast(self, value, kind, expr.type)
             case "round":

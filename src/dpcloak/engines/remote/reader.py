@@ -119,7 +119,7 @@ class RemoteReader(Reader):
         def stand_in(scan: Scan, names: list[str], conditions: Sequence[Expr]) -> str:
             self._uses[scan.table].append((scan, names, conditions))
             kinds = [
-                self._person_type,
+                self.catalog.person_type,
                 *(self.catalog.tables[scan.table].columns[name].type for name in names),
             ]
             empty = {f"x{index}": pa.array([], ARROW_TYPES[kind]) for index, kind in enumerate(kinds)}
@@ -133,11 +133,6 @@ class RemoteReader(Reader):
             queries.append(self.typed(name, [*self.catalog.tables[name].columns]))
         for query in queries:
             self._analyse(query)
-
-    @property
-    def _person_type(self) -> Type:
-        named = (t.columns[t.person_column].type for t in self.catalog.tables.values() if t.person_column)
-        return next(named, Type.INT)
 
     def read(self, use: Callable[[Reader], Result]) -> Result:
         try:
@@ -160,7 +155,7 @@ class RemoteReader(Reader):
         if not isinstance(scan, Scan) or not (table := self.catalog.tables[scan.table]).one_row_per_person:
             return False
         if table.person_column:
-            return self.table(scan.table).is_unique(table.person_column, self._person_type)
+            return self.table(scan.table).is_unique(table.person_column, self.catalog.person_type)
         return not table.references
 
     def typed(self, name: str, columns: Sequence[str], where: str = "true") -> str:

@@ -90,3 +90,7 @@ def big(sql: object) -> str:
 
 def small(sql: str) -> str:
     return f"CAST({sql} AS INTEGER)"
+
+
+def where(condition: str, value: str) -> str:
+    return f"(CASE WHEN {condition} THEN {value} END)"

@@ -4,16 +4,13 @@ from pyspark.sql import types
 
 from dpcloak.catalog.model import Type
 from dpcloak.engines.remote.moments import DAY, EPOCH, LAST
-from dpcloak.engines.remote.syntax import big, within
+from dpcloak.engines.remote.syntax import big, where, within
 from dpcloak.engines.remote.tables import Field, within_a_day
 from dpcloak.engines.spark.dialect import SPARK
 
 
 def field(column: str, kind: types.DataType, timezone: str) -> Field:
     native = kind.simpleString()
-
-    def where(condition: str, value: str) -> str:
-        return f"(CASE WHEN {condition} THEN {value} END)"
 
     def prunes(op: str, value: object) -> str:
         return f"{column} {op} CAST({SPARK.text(str(value))} AS {native})"
