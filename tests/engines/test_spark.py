@@ -105,6 +105,20 @@ def test_a_filter_on_a_partition_skips_the_others_and_a_failed_job_tells_nothing
     assert capfd.readouterr() == ("", "")
 
 
+def test_one_persons_partition_does_not_change_how_the_others_are_read(session, tmp_path):
+    def write(code, people):
+        (folder := tmp_path / f"lake/zip={code}").mkdir(parents=True)
+        pq.write_table(pa.table({"p": people}), folder / "0.parquet")
+
+    write("007", range(20))
+    workspace = on_source(
+        tmp_path / "w", tmp_path / "lake", session, columns={"t": {"zip": {"type": "text"}}}
+    )
+    without = exact_rows(workspace, sql := "SELECT COUNT(*) FROM t WHERE zip = '007'")
+    write("x", [99])
+    assert without == exact_rows(workspace, sql) == [(20,)]
+
+
 def test_a_foreign_key_and_a_private_csv_file_are_refused(spark, tmp_path):
     linked = SparkSite(*[*spark.engine.values()][1:])
     linked.enforces_keys = True

@@ -206,19 +206,20 @@ class RemoteReader(Reader):
 
     def _pruning(self, scan: Scan, conditions: Sequence[Expr]) -> str:
         """What follows from the conditions, in terms of the engine's own columns."""
-        fields, stored, tests = self.table(scan.table).fields, dict(scan.columns), ["true"]
+        table, stored, tests = self.table(scan.table), dict(scan.columns), ["true"]
         for condition in conditions:
-            if condition.op in ("=", "<", "<=", ">", ">=", "in") and condition.args[0] in stored:
-                own, *others = condition.args
-                field, op = fields[stored[own]], "=" if condition.op == "in" else condition.op
-                constant = all(other.op == "literal" and other.value is not None for other in others)
-                if (
-                    constant
-                    and field.prunes
-                    and field.kind is own.type
-                    and (op == "=" or own.type is not Type.TEXT)
-                ):
-                    tests.append(f"({' OR '.join(field.prunes(op, other.value) for other in others)})")
+            if condition.op not in ("=", "<", "<=", ">", ">=", "in") or condition.args[0] not in stored:
+                continue
+            own, *others = condition.args
+            if not all(other.op == "literal" and other.value is not None for other in others):
+                continue
+            field, op = table.fields[stored[own]], "=" if condition.op == "in" else condition.op
+            if field.kind is not own.type:
+                # The condition itself, by which Spark can still skip partitions.
+                constants = ", ".join(map(self.sql.value, others))
+                tests.append(f"({table.values[stored[own]]} {condition.op} ({constants}))")
+            elif field.prunes and (op == "=" or own.type is not Type.TEXT):
+                tests.append(f"({' OR '.join(field.prunes(op, other.value) for other in others)})")
         return f"({' AND '.join(tests)})"
 
     def gather(self, query: str) -> str:

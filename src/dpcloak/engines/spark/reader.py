@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StringType, StructField, StructType
 
 from dpcloak.catalog.model import Catalog
 from dpcloak.engines.files.reading import has_file_suffix
@@ -73,6 +75,8 @@ class SparkReader(RemoteReader):
                 # Spark's other choice is to fail on a very old date.
                 options = dict.fromkeys(("datetimeRebaseMode", "int96RebaseMode"), "CORRECTED")
                 frame, computed = self._session.read.options(**options).parquet(path), False
+                if self.catalog.tables:  # only the draft of `init` goes by Spark's guess
+                    frame = self._session.read.options(**options).schema(_unguessed(frame)).parquet(path)
             else:
                 frame = self._session.table(source)
                 computed = self._session.catalog.getTable(source).tableType not in ("MANAGED", "EXTERNAL")
@@ -116,6 +120,16 @@ class SparkReader(RemoteReader):
 
     def _inline(self, table: pa.Table) -> str:
         return self._view(self._session.createDataFrame(table, from_arrow_schema(table.schema)))
+
+
+def _unguessed(frame: DataFrame) -> StructType:
+    """With partition columns as text. Spark guesses their types from all folders' names, so one person's `zip=x`
+    would turn everybody's 7 back into 007."""
+    folders = [part for file in frame.inputFiles()[:1] for part in unquote(file).split("/")[:-1]]
+    partitions = {unquote(folder.partition("=")[0]) for folder in folders if "=" in folder}
+    return StructType(
+        [StructField(f.name, StringType()) if f.name in partitions else f for f in frame.schema]
+    )
 
 
 @contextmanager
