@@ -69,6 +69,7 @@ def declared(table, facts):
         pa.float64(): "float",
         pa.bool_(): "bool",
         pa.date32(): "date",
+        pa.list_(pa.float64()): "array",
     }
     return {f.name: {"type": kinds.get(f.type, "timestamp"), **facts.get(f.name, {})} for f in table.schema}
 
@@ -159,4 +160,14 @@ def make_mall(folder, tables, *, on=None, **settings):
         columns={name: declared(table, facts.get(name, {})) for name, table in tables.items()},
         **{"total_epsilon": 1e12, "total_delta": 0.1} | settings,
     )
+    return workspace
+
+
+def protect_values(workspace, table="t", budget="epsilon = 1e9, delta = 0.1"):
+    """Give the table the weaker unit, as its owner would."""
+    edit_catalog(
+        workspace, f"[tables.{table}]\n", f'[tables.{table}]\nunit = "value"\nbudget = {{ {budget} }}\n'
+    )
+    workspace.amend_ledger()
+    workspace.load()
     return workspace

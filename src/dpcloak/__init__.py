@@ -8,8 +8,13 @@ from dpcloak.errors import BudgetExceeded, Error
 if TYPE_CHECKING:
     from dpcloak import mechanisms
     from dpcloak.answer import Answer, Receipt
+    from dpcloak.releases.histogram.release import Histogram
+    from dpcloak.releases.map.release import Map
     from dpcloak.releases.registry import methods
+    from dpcloak.releases.result import Estimate
+    from dpcloak.releases.series.release import Series
     from dpcloak.releases.synthetic.release import SyntheticTable
+    from dpcloak.releases.vectors.release import Vectors
     from dpcloak.workspace import Workspace
 
 __version__ = "0.1.0"
@@ -17,8 +22,13 @@ __all__ = [
     "Answer",
     "BudgetExceeded",
     "Error",
+    "Estimate",
+    "Histogram",
+    "Map",
     "Receipt",
+    "Series",
     "SyntheticTable",
+    "Vectors",
     "Workspace",
     "mechanisms",
     "methods",
@@ -27,6 +37,11 @@ __all__ = [
 _LAZY = {
     "Answer": "answer",
     "Receipt": "answer",
+    "Estimate": "releases.result",
+    "Histogram": "releases.histogram.release",
+    "Map": "releases.map.release",
+    "Series": "releases.series.release",
+    "Vectors": "releases.vectors.release",
     "SyntheticTable": "releases.synthetic.release",
     "Workspace": "workspace",
     "methods": "releases.registry",

@@ -70,8 +70,10 @@ class Answer(Tabular):
         warnings: list[str],
         receipt: Receipt,
         model: bytes = b"",
+        sequel: str = "",
     ) -> None:
-        self._model = model
+        """`sequel` is the random name under which a live series keeps what it needs to go on."""
+        self._model, self._sequel = model, sequel
         self.table = table
         self.warnings = warnings
         self.receipt = receipt
@@ -89,8 +91,8 @@ class Answer(Tabular):
         """The object that `--format json` prints."""
         return {
             "columns": self.table.column_names,
-            "rows": _for_json(rows_of(self.table)),
-            "intervals": {name: _for_json(pairs) for name, pairs in self.intervals.items()},
+            "rows": json_rows(rows_of(self.table)),
+            "intervals": {name: json_rows(pairs) for name, pairs in self.intervals.items()},
             "confidence": self.confidence,
             "warnings": self.warnings,
             "receipt": asdict(self.receipt),
@@ -121,7 +123,7 @@ class Answer(Tabular):
         ]
 
 
-def _for_json(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
+def json_rows(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
     return [[value.isoformat() if isinstance(value, date) else value for value in row] for row in rows]
 
 
@@ -186,7 +188,7 @@ def dumps(answers: list[Answer]) -> bytes:
             "intervals": list(answer._ends),
             "warnings": answer.warnings,
             "receipt": asdict(answer.receipt),
-        }
+        } | ({"sequel": answer._sequel} if answer._sequel else {})
         table = pa.table(
             arrays,
             names=[str(n) for n in range(len(arrays))],
@@ -208,5 +210,6 @@ def loads(content: bytes) -> list[Answer]:
         table = pa.table({name: next(arrays) for name in about["columns"]})
         ends = {name: (next(arrays), next(arrays)) for name in about["intervals"]}
         receipt = replace(Receipt(**about["receipt"]), replayed=True)
-        answers.append(Answer(table, ends, about["warnings"], receipt, stored.schema.metadata[b"model"]))
+        model = stored.schema.metadata[b"model"]
+        answers.append(Answer(table, ends, about["warnings"], receipt, model, about.get("sequel", "")))
     return answers

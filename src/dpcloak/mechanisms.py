@@ -7,22 +7,33 @@ one person with all their rows. To have that done for you, use a `Workspace`.
 
 import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.privacy.costs import Cost, Number, checked_delta, checked_epsilon, exact, for_group, rho_within
 from dpcloak.privacy.noise import Gaussian, Integers, Laplace, Noise
 from dpcloak.privacy.selection import Exponential, KeySelection
+from dpcloak.privacy.smooth import SmoothMedian
 
-__all__ = ["exponential", "gaussian", "group_privacy", "laplace", "select_keys"]
+__all__ = [
+    "correlated_sensitivity",
+    "exponential",
+    "gaussian",
+    "group_privacy",
+    "laplace",
+    "select_keys",
+    "smooth_median",
+]
 
 _Key = TypeVar("_Key", str, int)
 _MAX_SENSITIVITY = 10**100
 _MAX_KEYS_PER_PERSON = 10_000
+_MEDIAN_STEPS = 2**32
 
 
 def laplace(values: ArrayLike, *, sensitivity: int, epsilon: Number) -> Any:
@@ -76,6 +87,55 @@ def select_keys(
     return {keys[position]: int(count) for position, count in zip(passed, noisy, strict=True)}
 
 
+def smooth_median(
+    values: ArrayLike, *, low: Number, high: Number, epsilon: Number, delta: Number = 0
+) -> float:
+    """The median, with noise scaled to its smooth sensitivity: (ε, δ)-DP if each person has one value.
+
+    It protects what a value is, not that it is there: the number of values counts as public. They are held to
+    the public range from `low` to `high`, and a missing one counts as its middle. There is no interval, since
+    the size of the noise is itself secret. A workspace's MEDIAN protects whole people, and is usually closer.
+    """
+    cost = _cost(epsilon, delta)
+    with invalid_values_refused():
+        start, end = float(exact(low, "low")), float(exact(high, "high"))
+    numbers = _floats(values, "values").ravel()
+    if not len(numbers) or not 1e-300 < end - start < 1e300:
+        raise Error("Give at least one value, and a `low` below `high`.")
+    shares = (np.clip(np.where(np.isfinite(numbers), numbers, (start + end) / 2), start, end) - start) / (
+        end - start
+    )
+    steps = np.clip(np.rint(shares * _MEDIAN_STEPS), 0, _MEDIAN_STEPS).astype(np.int64)
+    return (
+        start
+        + (end - start) * SmoothMedian(cost.epsilon, cost.delta, _MEDIAN_STEPS).release(steps) / _MEDIAN_STEPS
+    )
+
+
+def correlated_sensitivity(dependence: ArrayLike, *, sensitivity: ArrayLike = 1) -> int:
+    """A sensitivity for `laplace` that adds, to a record's own effect, those of the records that depend on it.
+
+    `dependence[i][j]`, from 0 to 1, says how strongly record j follows record i, and `sensitivity` is each
+    record's own effect. Both must be public: taken from the data, they leak through the size of the noise.
+    The result is the largest weighted sum, rounded up. It never lowers the noise. It promises ordinary DP at a
+    smaller ε and, where the matrix is blocks of ones, ε-DP for each block as a whole. With degrees between 0
+    and 1 it does NOT bound what relatives' records reveal: a correlation bounds no likelihood ratio.
+    Zhu, Xiong, Li and Zhou 2015, Correlated Differential Privacy: Hiding Information in Non-IID Data Set.
+    """
+    degrees, effects = _floats(dependence, "dependence"), _floats(sensitivity, "sensitivity")
+    square = degrees.ndim == 2 and 0 < len(degrees) == degrees.shape[1]
+    if not (square and ((degrees >= 0) & (degrees <= 1)).all() and (degrees.diagonal() == 1).all()):
+        raise Error("dependence must be a square matrix of numbers from 0 to 1, with ones on its diagonal.")
+    if effects.shape not in ((), (len(degrees),)) or not ((effects > 0) & (effects <= 1e100)).all():
+        raise Error("sensitivity must be one positive number, or one for each record.")
+    own = [exact(effect, "sensitivity") for effect in np.broadcast_to(effects, len(degrees))]
+    sums = (
+        sum((exact(row[j], "dependence") * own[j] for j in np.flatnonzero(row)), Fraction(0))
+        for row in degrees
+    )
+    return math.ceil(max(sums))
+
+
 def group_privacy(*, epsilon: Number, delta: Number = 0, people: int) -> tuple[float, float]:
     """The (ε, δ) that a guarantee for one person gives to a group, such as a household."""
     return for_group(_cost(epsilon, delta), _whole(people, "people", 10**9))
@@ -97,6 +157,13 @@ def _whole(number: int, name: str, most: int) -> int:
     if not isinstance(number, Integral) or not 1 <= number <= most:
         raise Error(f"{name} must be a whole number from 1 to {most:g}, not {number!r}.")
     return int(number)
+
+
+def _floats(values: ArrayLike, name: str) -> NDArray[np.float64]:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise Error(f"{name} must hold numbers alone, in rows of one length.") from None
 
 
 def _integers(values: ArrayLike) -> Integers:

@@ -1,6 +1,7 @@
-"""Offline HTML pages with plots. Every function takes plain text, and gives HTML."""
+"""Offline HTML pages, and pictures. Every function takes plain text, which stays text."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,11 +24,12 @@ tr { border-bottom: 1px solid #dde3ea } svg { max-width: 100%; height: auto }
 figcaption { font-weight: 600; overflow-wrap: anywhere }
 """
 _SYNTHETIC, _OTHER = "#8db8dd", "#1d2733"
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_BARS, _LONGEST_LABEL = 36, 26
 
 
 def require_plots() -> None:
-    require_extra("matplotlib", "plots", "A report")
+    require_extra("matplotlib", "plots", "A report or a plot")
 
 
 def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
@@ -86,7 +88,7 @@ def shares_chart(
         axes.errorbar(
             100 * other[shown], places, xerr=errors, fmt="o", ms=3, lw=1, color=_OTHER, label=other_name
         )
-        axes.set_yticks(places, [_short(labels[place]) for place in shown])
+        axes.set_yticks(places, [short(labels[place]) for place in shown])
         axes.set(ylim=(len(shown) - 0.4, -0.6), xlim=(0, None))
         axes.xaxis.set_major_formatter("{x:g}%")
         axes.figure.legend(loc="outside upper right", ncols=2, frameon=False, borderpad=0)
@@ -98,7 +100,7 @@ def pair_map(names: Sequence[str], distances: Mapping[tuple[int, int], float]) -
     cells, svg = np.full((len(names), len(names)), np.nan), io.StringIO()
     for (first, second), distance in distances.items():
         cells[second, first] = 100 * distance
-    side, labels = 2.5 + 0.22 * len(names), [*map(_short, names)]
+    side, labels = 2.5 + 0.22 * len(names), [*map(short, names)]
     with _axes(side + 1, side, svg) as axes:
         image = axes.pcolormesh(
             cells[1:, :-1], cmap="YlOrRd", vmin=0, vmax=max(20, np.nanmax(cells)), ec="white"
@@ -111,20 +113,35 @@ def pair_map(names: Sequence[str], distances: Mapping[tuple[int, int], float]) -
 
 
 @contextmanager
-def _axes(width: float, height: float, svg: io.StringIO) -> Iterator[Any]:
+def _canvas(width: float, height: float) -> Iterator[Any]:
     require_plots()
     import matplotlib
     from matplotlib.figure import Figure
 
     # Text stays text: the browser has fonts for any script, and a dollar sign starts no formula.
-    settings = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
+    settings = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "date.converter": "concise"}
+    settings |= {"axes.spines.top": False, "axes.spines.right": False, "axes.formatter.limits": (-5, 8)}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((width, height), layout="constrained")
-        axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
-        yield axes
+        yield Figure((width, height), layout="constrained")
+
+
+@contextmanager
+def _axes(width: float, height: float, svg: io.StringIO) -> Iterator[Any]:
+    with _canvas(width, height) as figure:
+        yield figure.subplots()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+
+
+@contextmanager
+def picture(path: Path, title: str, caption: str, height: float = 4.8) -> Iterator[Any]:
+    """A figure that is saved as the path's suffix says."""
+    with _canvas(10, height) as figure:
+        yield figure
+        figure.suptitle(short(title, 100), fontweight="bold", x=0.01, ha="left")
+        figure.supxlabel(textwrap.fill(caption, 165), fontsize=8, color="#555555", x=0.01, ha="left")
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:].lower(), dpi=130)
 
 
 def _figure(caption: str, svg: io.StringIO) -> str:
@@ -132,6 +149,6 @@ def _figure(caption: str, svg: io.StringIO) -> str:
     return f"<figure><figcaption>{escape(caption)}</figcaption>{drawing[drawing.index('<svg') :]}</figure>"
 
 
-def _short(label: str) -> str:
+def short(label: str, longest: int = _LONGEST_LABEL) -> str:
     label = "".join(char if char.isprintable() else " " for char in label)
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+    return label if len(label) <= longest else f"{label[: longest - 1]}…"

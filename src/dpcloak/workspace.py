@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -26,7 +27,6 @@ from dpcloak.sql.run import Price, explain, run
 
 if TYPE_CHECKING:
     from dpcloak.owner.init import LoadReport
-    from dpcloak.releases.synthetic.release import SyntheticTable
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None] | None
@@ -136,7 +136,8 @@ class Workspace:
                     f"No table {name} was created from memory here. Replace its file, or add it with init()."
                 )
         with saved_frames(self._folder, tables):
-            return LoadReport(load(self._folder, progress or _silent))
+            reports = load(self._folder, progress or _silent)
+        return LoadReport(reports, live=self.update_series(progress=progress))
 
     def columns(self) -> list[dict[str, Any]]:
         """Every column that a query may use, with its public facts."""
@@ -195,57 +196,56 @@ class Workspace:
         return dict(zip(queries, answers, strict=True))
 
     def release(
-        self,
-        kind: str,
-        table: str,
-        *,
-        out: _Path | None = None,
-        report: _Path | None = None,
-        fresh: bool = False,
-        progress: _Progress = None,
-        **options: Any,
-    ) -> "SyntheticTable":
+        self, kind: str, table: str, *, fresh: bool = False, progress: _Progress = None, **options: Any
+    ) -> Any:
         """A private version of a table, charged to the budget. Asking again returns it free, unless `fresh`.
 
-        `options` are the price, `method`, and those of the kind. `out` and `report` are checked before the charge.
+        `options` are the price, `method`, and those of the kind. Files to write, such as `out` and `plot`, are
+        checked before the charge.
         """
-        from dpcloak.releases.files import TABLE_SUFFIXES
-        from dpcloak.releases.request import ReleaseRequest
-        from dpcloak.releases.synthetic.release import SyntheticTable
+        from dpcloak.releases import request
 
-        request = ReleaseRequest.checked(self._curator(options.get("allowance")), kind, table, options)
-        for path, suffixes in ((out, TABLE_SUFFIXES), (report, (".html",))):
-            if path is not None:
-                self._destination(path, suffixes)
-        answer = request.run(fresh=fresh, progress=progress or _silent)
-        release = SyntheticTable(answer, self._destination, request.rows)
+        files = request.take_files(kind, options, self._destination)
+        order = request.checked(self._curator(options.get("allowance"), table), kind, table, options)
+        release = order.run(self._destination, fresh=fresh, progress=progress or _silent)
         try:
-            if out is not None:
-                release.save(out, progress=progress)
-            if report is not None:
-                release.save_report(report)
+            release._save_files(files, progress)
         except OSError as failure:
             raise Error(
-                f"{failure}\nThe release is paid for and kept: dpcloak ledger show {answer.receipt.id} --out FILE"
+                f"{failure}\nThe release is paid for and kept: dpcloak ledger show {release.receipt.id} --out FILE"
             ) from None
         return release
 
     def explain_release(self, kind: str, table: str, **options: Any) -> dict[str, Any]:
         """The object that `release --explain --format json` prints. It is free, and reads no private data."""
-        from dpcloak.releases.request import ReleaseRequest
+        from dpcloak.releases import request
 
-        return ReleaseRequest.checked(self._curator(options.get("allowance")), kind, table, options).explain()
+        return request.checked(self._curator(options.get("allowance"), table), kind, table, options).explain()
 
-    def fetch_release(self, receipt_id: str) -> "SyntheticTable":
+    def fetch_release(self, receipt_id: str) -> Any:
         """A release that was paid for earlier."""
-        from dpcloak.releases.synthetic.release import SyntheticTable
+        from dpcloak.releases import request
 
-        answer = self.answers(receipt_id)[0]
-        if not answer._model:
+        return request.fetched(self.answers(receipt_id), self._destination)
+
+    def update_series(self, *, progress: _Progress = None) -> list[str]:
+        """Publish the steps of every live series that have closed, as `load` does. Returns a note on each."""
+        if not any((self._folder.private / "live").glob("*")):
+            return []
+        from dpcloak.releases.series.live import update_all
+
+        return update_all(self._curator(), progress or _silent)
+
+    def stop_series(self, receipt_id: str) -> None:
+        """End a live series, and forget what each person has used of it. Nothing is refunded."""
+        from dpcloak.curator.live import Live
+
+        live = Live(self._curator())
+        if receipt_id not in live.running():
             raise Error(
-                f"{receipt_id} is a query, not a release. Fetch it with `dpcloak ledger show {receipt_id}`."
+                f"No live series with the id {receipt_id!r} is running here. `dpcloak live` lists them."
             )
-        return SyntheticTable._as_first_written(answer, self._destination)
+        live.stop(receipt_id)
 
     def compare(
         self, table: str, synthetic: Any, *, report: _Path | None = None, progress: _Progress = None
@@ -258,7 +258,8 @@ class Workspace:
 
     def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """The object that `dpcloak budget --format json` prints."""
-        return budget.report(self._agreed()[2], household)
+        catalog, _, state = self._agreed()
+        return budget.report(catalog, state, household)
 
     def grant_allowance(self, name: str, *, epsilon: Number, delta: Number | None = None) -> None:
         """Charge the budget now, for later requests with `allowance=name`. δ defaults to the same share as ε."""
@@ -323,14 +324,16 @@ class Workspace:
         require_agreement(catalog, state)
         return catalog, ledger, state
 
-    def _curator(self, allowance: str | None = None) -> Curator:
+    def _curator(self, allowance: str | None = None, table: object = None) -> Curator:
         catalog, ledger, state = self._agreed()
         load, snapshot = self._folder.snapshot(catalog, state)
         if catalog.engine.in_place and not snapshot.folder.exists():
             from dpcloak.owner.load import catch_up
 
             catch_up(self._folder, snapshot)
-        return Curator(ledger, state, load, snapshot, allowance, self._folder.spark)
+        seen = replace(snapshot, catalog=catalog.seen_from(table))
+        apart = {name: own.unit for name, own in catalog.tables.items() if own.apart}
+        return Curator(ledger, state, load, seen, allowance, self._folder.spark, apart)
 
     def _request(self, texts: Sequence[str], options: Options) -> tuple[Curator, Request, Price]:
         if unknown := options.keys() - Options.__annotations__.keys():

@@ -19,7 +19,7 @@ from support import exact_rows, make_mall, make_workspace, mall_tables, shop_row
 
 import dpcloak
 from dpcloak import Error
-from dpcloak.catalog.model import Engine
+from dpcloak.catalog.servers import Engine
 from dpcloak.curator.meter import Meter
 from dpcloak.engines.spark.session import session_for
 

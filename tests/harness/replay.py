@@ -22,13 +22,18 @@ def check_neighbours(run_without, run_with):
     """Each argument runs the same request, on the data without and with one person."""
     recorded = []
     first = _run(run_without, lambda call, result: recorded.append((call, result)) or result)
-    remaining = iter(recorded)
+    remaining, streamed = iter(recorded), ([], [])
 
     def frozen(call, _):
         earlier, result = next(remaining, (None, None))
         if earlier is None or earlier[:2] != call[:2]:
             raise Leak(f"the draws differ: {earlier and earlier[:2]} and {call[:2]}")
-        _CHECKS[call[0]](call[1][0], earlier[2], call[2])
+        inputs = earlier[2], call[2]
+        if call[0] == "stream":  # all its parts together are one draw
+            for so_far, part in zip(streamed, inputs, strict=True):
+                so_far.extend(np.ravel(part))
+            inputs = streamed
+        _CHECKS[call[0]](call[1][0], *inputs)
         return result
 
     second = _run(run_with, frozen)
@@ -44,6 +49,15 @@ def _run(request, observe):
         Meter.choose_each,
         Meter.select_keys,
     )
+
+    add_paid_noise, run = Meter.add_paid_noise, Meter.run
+
+    def on_stream(meter, noise, exact):
+        return observe(("stream", (noise, exact.shape), exact), add_paid_noise(meter, noise, exact))
+
+    def on_counts(meter, mechanism, cells, counts, *about):
+        held = dict(zip(cells.tolist(), counts.tolist(), strict=True))
+        return observe(("counts", (mechanism, about), held), run(meter, mechanism, cells, counts, *about))
 
     def on_noise(meter, noise, exact, *about, **named):
         return observe(
@@ -74,7 +88,13 @@ def _run(request, observe):
         return observe(("keys", (selection, about), weights), select_keys(meter, selection, batches, *about))
 
     with mock.patch.multiple(
-        Meter, add_noise=on_noise, choose=on_choice, choose_each=on_choices, select_keys=on_keys
+        Meter,
+        add_noise=on_noise,
+        choose=on_choice,
+        choose_each=on_choices,
+        select_keys=on_keys,
+        add_paid_noise=on_stream,
+        run=on_counts,
     ):
         return request()
 
@@ -101,7 +121,7 @@ def _check_noise(noise, before, after):
 
 
 def _check_choice(mechanism, before, after):
-    moves = np.subtract(after, before)
+    moves = np.subtract(np.array(after, object), np.array(before, object))
     if np.abs(moves).max() > mechanism.sensitivity or (mechanism.monotone and moves.min() < 0 < moves.max()):
         raise Leak(f"scores moved by {moves.min()} to {moves.max()}")
 
@@ -129,4 +149,19 @@ def _check_keys(selection, before, after):
     _check_noise(selection.noise, [0] * len(moves), moves)
 
 
-_CHECKS = {"noise": _check_noise, "choice": _check_choice, "choices": _check_choices, "keys": _check_keys}
+def _check_counts(mechanism, before, after):
+    moves = [after.get(cell, 0) - before.get(cell, 0) for cell in before.keys() | after.keys()]
+    if min(moves, default=0) < 0 or sum(moves) > mechanism.sensitivity:
+        raise Leak(
+            f"the counts moved by {sum(map(abs, moves))}, beyond their sensitivity {mechanism.sensitivity}"
+        )
+
+
+_CHECKS = {
+    "stream": _check_noise,
+    "counts": _check_counts,
+    "noise": _check_noise,
+    "choice": _check_choice,
+    "choices": _check_choices,
+    "keys": _check_keys,
+}

@@ -1,21 +1,28 @@
 """Neighbour replay for every method in the registry."""
 
 import tempfile
+from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from harness.people import HEAVY, row
+from harness.releases import OF_PEOPLE, options_for, released
 from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import make_workspace, shop_rows, table_of
+from support import make_workspace, protect_values, shop_rows, table_of
 
 import dpcloak
+from dpcloak.curator import private_vectors
+from dpcloak.curator.private_counts import PrivateCounts
 from dpcloak.curator.private_records import PrivateMarginals
 from dpcloak.engines import records, snapshot
+from dpcloak.plan import strategies
+from dpcloak.privacy.costs import Cost, rho_within
 
-each_method = pytest.mark.parametrize("method", dpcloak.methods(), ids=lambda m: f"{m['kind']}-{m['name']}")
+each_method = pytest.mark.parametrize("method", OF_PEOPLE, ids=lambda m: f"{m['kind']}-{m['name']}")
 DEFAULT = dpcloak.methods()[0]
 
 
@@ -30,14 +37,12 @@ def pair_with(folder, added, **settings):
 
 
 def check(pair, method, **options):
-    options = {"epsilon": 30, "delta": 1e-5, "method": method["name"], "fresh": True} | options
+    options = {"epsilon": 30, "delta": 1e-5} | options
+    check_neighbours(*(lambda w=w: released(w, method, **options) for w in pair))
 
-    def released(workspace):
-        stages = []
-        release = workspace.release(method["kind"], "t", progress=stages.append, **options)
-        return [release, stages, release.table.to_pylist()]
 
-    check_neighbours(*(lambda w=w: released(w) for w in pair))
+def named(kind, name):
+    return next(method for method in dpcloak.methods() if (method["kind"], method["name"]) == (kind, name))
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +50,66 @@ def heavy(tmp_path_factory):
     return pair_with(tmp_path_factory.mktemp("heavy"), HEAVY)
 
 
-@each_method
-@pytest.mark.parametrize("options", [{}, {"delta": 0, "exclude": "item"}], ids=["gaussian", "pure"])
-def test_a_person_with_many_odd_rows_shows_only_through_noise(heavy, method, options):
-    check(heavy, method, **options)
+@pytest.fixture(scope="module")
+def allowed(tmp_path_factory):
+    pair = pair_with(tmp_path_factory.mktemp("allowed"), HEAVY)
+    for workspace in pair:
+        workspace.grant_allowance("a", epsilon=1e6, delta=0.01)
+    return pair
+
+
+@pytest.fixture(scope="module")
+def single(tmp_path_factory):
+    return pair_with(tmp_path_factory.mktemp("single"), HEAVY[:1], one_row_per_person=True)
 
 
 @each_method
-def test_nor_does_one_with_a_single_row(tmp_path, method):
-    check(pair_with(tmp_path, HEAVY[:1], one_row_per_person=True), method)
+def test_a_person_with_many_odd_rows_shows_only_through_noise(heavy, method):
+    check(heavy, method)
+
+
+@each_method
+def test_likewise_with_no_delta(heavy, method):
+    if method["name"] == "gaussian":
+        with pytest.raises(dpcloak.Error, match="needs a δ"):
+            check(heavy, method, delta=0)
+    else:
+        check(heavy, method, delta=0)
+
+
+@each_method
+def test_likewise_under_zcdp(allowed, method):
+    check(allowed, method, allowance="a", epsilon=20, delta=None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "options"),
+    [
+        ("histogram", "auto", {"columns": "item,tip,seen", "bins": "20,300"}),
+        ("histogram", "auto", {"columns": "points", "where": "units > 2 OR member", "max_rows": 3}),
+        ("histogram", "auto", {"columns": "spend,seen", "bins": 10**7}),
+        ("histogram", "hdmm", {"columns": "day,spend"}),
+        ("histogram", "fourier", {"columns": "day,spend"}),
+        ("map", "auto", {"to_lat": "units", "to_lon": "spend"}),
+        ("series", "auto", {"value": "tip", "by": "item", "time": "seen", "timezone": "Europe/Zurich"}),
+        ("series", "gaussian", {"value": "spend", "by": "region"}),
+        ("series", "running-total", {"value": "points", "by": "member"}),
+        ("series", "fast", {"value": "tip", "by": "region"}),
+        *(
+            ("series", name, {"live": True, "value": "tip"})
+            for name in ("auto", "gaussian", "spatial", "running-total")
+        ),
+        ("vectors", "moments", {"dimensions": 2}),
+    ],
+)
+@pytest.mark.parametrize("epsilon", [1, 300])
+def test_nor_with_other_options(heavy, kind, name, options, epsilon):
+    check(heavy, named(kind, name), epsilon=epsilon, **options)
+
+
+@each_method
+def test_nor_does_one_with_a_single_row(single, method):
+    check(single, method)
 
 
 def test_nor_with_steering_and_rules_on_shards(tmp_path, monkeypatch):
@@ -67,17 +123,67 @@ def test_nor_with_steering_and_rules_on_shards(tmp_path, monkeypatch):
 @given(st.lists(row, min_size=1, max_size=12), st.sampled_from([0.05, 30]))
 def test_nor_does_any_person(added, epsilon):
     with tempfile.TemporaryDirectory() as folder:
-        check(pair_with(folder, added), DEFAULT, epsilon=epsilon)
+        pair = pair_with(folder, added)
+        for method in (method for method in OF_PEOPLE if method["default"]):
+            check(pair, method, epsilon=epsilon)
 
 
 @each_method
 def test_the_steps_add_up_to_the_price(heavy, method):
-    receipt = (
-        heavy[0]
-        .release(method["kind"], "t", method=method["name"], epsilon=1, delta=0, exclude="item")
-        .receipt
+    workspace, gaussian = heavy[0], method["name"] == "gaussian"
+    receipt = workspace.release(
+        method["kind"], "t", **options_for(method, epsilon=1, delta=1e-6 * gaussian)
+    ).receipt
+    spent = sum(step["rho" if gaussian else "epsilon"] for step in receipt.steps)
+    assert spent == pytest.approx(receipt.rho if gaussian else 1, abs=1e-6)
+
+
+def test_gaussian_parts_of_a_pure_request_are_paid_for(heavy):
+    options = {"time": "day", "by": "item", "epsilon": 1, "delta": 1e-6, "fresh": True}
+    steps = heavy[0].release("series", "t", **options).receipt.steps
+    keys, look, *rest = steps
+    assert (keys["delta"], look["epsilon"]) == (pytest.approx(2.5e-7), pytest.approx(0.03))
+    assert keys["rho"] == pytest.approx(float(rho_within(Cost(Fraction(1, 4), Fraction(1, 4 * 10**6)))))
+    assert sum(step["rho"] for step in rest) == pytest.approx(
+        float(rho_within(Cost(Fraction(72, 100), Fraction(1, 2 * 10**6))))
     )
-    assert sum(step["epsilon"] for step in receipt.steps) == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_one_value_shows_in_projected_rows_only_through_noise(tmp_path, monkeypatch, delta):
+    rows = np.random.default_rng(0).random((30, 40))
+    tables = [
+        pa.table({"person": range(30), "x": [*np.where(np.arange(1200).reshape(30, 40) == 77, v, rows)]})
+        for v in (-9, 1e300)
+    ]
+    facts = {"x": {"length": 40, "min": 0, "max": 1}}
+    pair = [protect_values(make_workspace(tmp_path / str(n), t, facts=facts)) for n, t in enumerate(tables)]
+    check(pair, named("vectors", "dppro"), epsilon=1, delta=delta, with_ids=True)
+    monkeypatch.setattr(private_vectors, "UNIT", private_vectors.UNIT - 1)
+    with pytest.raises(Leak, match="beyond its sensitivity"):
+        check(pair, named("vectors", "dppro"), epsilon=1, delta=delta)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "target", "fault"),
+    [
+        ("histogram", "privelet", (strategies.Haar, "norm"), lambda *_: 1),
+        ("histogram", "hdmm", (strategies.Matrix, "norm"), lambda *_: 2000),
+        ("histogram", "dawa", (PrivateCounts, "_sensitivity"), property(lambda _: 1000)),
+        ("map", "kdtree", (PrivateCounts, "_sensitivity"), property(lambda _: 1000)),
+        (
+            "series",
+            "running-total",
+            (strategies.Blocks, "apply"),
+            lambda own, values, apply=strategies.Blocks.apply: 2 * apply(own, values),
+        ),
+        ("vectors", "moments", (private_vectors, "_shortened"), lambda steps, radius, lengths: steps * 1e6),
+    ],
+)
+def test_the_harness_catches_planted_faults(heavy, monkeypatch, kind, name, target, fault):
+    monkeypatch.setattr(*target, fault)
+    with pytest.raises(Leak, match="moved"):
+        check(heavy, named(kind, name), delta=0)
 
 
 def test_the_harness_catches_rows_that_are_not_weighted(heavy, monkeypatch):

@@ -5,7 +5,6 @@ import graphlib
 import hashlib
 import itertools
 import math
-import re
 from collections.abc import Iterable
 from datetime import date, datetime, time
 from enum import StrEnum
@@ -13,9 +12,6 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -24,12 +20,14 @@ from pydantic import (
     model_validator,
 )
 
+from dpcloak.catalog.facts import Facts
+from dpcloak.catalog.servers import Engine, LedgerLink
 from dpcloak.errors import Error, choices_hint
 from dpcloak.privacy.costs import Cost, checked_delta, checked_epsilon
 
 MAX_DECLARED_VALUES = 100_000
 CATALOG_FORMAT = 1
-SCHEMA_NAME = r"[a-z_][a-z0-9_]{0,39}"
+MAX_ARRAY_LENGTH = 4096
 
 
 class Type(StrEnum):
@@ -39,6 +37,7 @@ class Type(StrEnum):
     BOOL = "bool"
     DATE = "date"
     TIMESTAMP = "timestamp"
+    ARRAY = "array"
 
 
 NUMBERS = (Type.INT, Type.FLOAT)
@@ -55,11 +54,7 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if name_key(name) == key), None)
 
 
-class _Facts(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
-
-
-def _typed(value: Any, kind: Type) -> Any:
+def typed_value(value: Any, kind: Type) -> Any:
     """A declared value as the Python type that its column holds."""
     match kind, value:
         case (Type.BOOL, bool()) | (Type.TEXT, str()):
@@ -68,14 +63,14 @@ def _typed(value: Any, kind: Type) -> Any:
             pass
         case Type.INT, int() | float() if abs(value) < 2**63 and value == int(value):
             return int(value)
-        case Type.FLOAT, int() | float() if abs(value) < 1e308 and math.isfinite(value):
+        case Type.FLOAT | Type.ARRAY, int() | float() if abs(value) < 1e308 and math.isfinite(value):
             return float(value) + 0.0
         case Type.DATE, str():
             return date.fromisoformat(value)
         case Type.DATE, date() if not isinstance(value, datetime):
             return value
         case Type.TIMESTAMP, str():
-            return _typed(datetime.fromisoformat(value), kind)
+            return typed_value(datetime.fromisoformat(value), kind)
         case Type.TIMESTAMP, datetime() if value.tzinfo:
             raise ValueError(f"write {value} without its offset; times are in the [engine] timezone")
         case Type.TIMESTAMP, datetime():
@@ -85,13 +80,14 @@ def _typed(value: Any, kind: Type) -> Any:
     raise ValueError(f"{value!r} is not of type {kind}" + ("; put it in quotes" if kind is Type.TEXT else ""))
 
 
-class Column(_Facts):
+class Column(Facts):
     type: Type
     values: tuple[Any, ...] | None = Field(default=None, min_length=1, max_length=MAX_DECLARED_VALUES)
     values_from: str | None = None
     min: Any = None
     max: Any = None
     bins: tuple[Any, ...] | None = Field(default=None, max_length=MAX_DECLARED_VALUES)
+    length: int | None = Field(default=None, ge=1, le=MAX_ARRAY_LENGTH)
     date_format: str | None = None
     identifying: bool = False
 
@@ -101,18 +97,18 @@ class Column(_Facts):
         kind = info.data.get("type")
         if kind is None or end is None:
             return end
-        if kind not in NUMBERS + MOMENTS:
+        if kind in (Type.TEXT, Type.BOOL):
             raise ValueError(f"a {kind} column has no range; list its `values` instead")
         if kind is Type.TIMESTAMP and info.field_name == "max" and type(end) is date:
             return datetime.combine(end, time.max)
-        return _typed(end, kind)
+        return typed_value(end, kind)
 
     @field_validator("values", "bins")
     @classmethod
     def _typed_list(cls, items: tuple[Any, ...] | None, info: ValidationInfo) -> tuple[Any, ...] | None:
         if items is None or "type" not in info.data:
             return items
-        typed = tuple(_typed(item, info.data["type"]) for item in items)
+        typed = tuple(typed_value(item, info.data["type"]) for item in items)
         if len(set(typed)) < len(typed):
             raise ValueError("a value is listed twice")
         return typed
@@ -125,10 +121,14 @@ class Column(_Facts):
             raise ValueError("give either `values` or `values_from`")
         if self.bins and any(left > right for left, right in itertools.pairwise(self.bins)):
             raise ValueError("bins must rise")
+        if (self.type is Type.ARRAY) != (self.length is not None):
+            raise ValueError("an array needs its `length`, such as length = 128, and no other type has one")
+        if self.length and (self.values or self.values_from or self.bins):
+            raise ValueError("an array has `min` and `max` for its numbers, but no `values` or `bins`")
         return self
 
 
-class TextFormat(_Facts):
+class TextFormat(Facts):
     """How cells are written. `header_row`, `decimal` and `date_format` also apply to other file formats."""
 
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
@@ -148,12 +148,31 @@ class TextFormat(_Facts):
         return name and codecs.lookup(name).name
 
 
-class Table(_Facts):
+def _exact_text(number: Fraction) -> str:
+    return str(number)
+
+
+_Epsilon = Annotated[Fraction, PlainValidator(lambda raw: checked_epsilon(raw)), PlainSerializer(_exact_text)]
+_Delta = Annotated[Fraction, PlainValidator(lambda raw: checked_delta(raw)), PlainSerializer(_exact_text)]
+
+
+class Budget(Facts):
+    epsilon: _Epsilon
+    delta: _Delta = Fraction(0)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.epsilon, self.delta)
+
+
+class Table(Facts):
     source: str
     person: str | None = None
     references: dict[str, str] | None = Field(default=None, min_length=1, max_length=1)
     public: bool = False
     one_row_per_person: bool = False
+    unit: Literal["person", "value"] = "person"
+    budget: Budget | None = None
     csv: TextFormat = Field(default_factory=TextFormat)
     sheet: str | None = None
     impossible: tuple[str, ...] = ()
@@ -171,8 +190,25 @@ class Table(_Facts):
             raise ValueError(f"the person column {self.person!r} must be listed under columns")
         if self.person_column and self.columns[self.person_column].type not in (Type.INT, Type.TEXT):
             raise ValueError(f"the person column {self.person!r} must have type int or text")
+        if self.apart != (self.budget is not None):
+            raise ValueError(
+                'a table has a budget of its own just when it has a weaker unit: give both unit = "value" and '
+                "budget = { epsilon = 1, delta = 1e-6 }, or neither"
+            )
+        if self.apart and (self.public or self.references):
+            raise ValueError(f'a table with unit = "{self.unit}" is not public, and references no other')
         _require_distinct(self.columns, "columns")
         return self
+
+    @property
+    def apart(self) -> bool:
+        """It protects less than a person, and so shares no budget and no request with another private table."""
+        return self.unit != "person"
+
+    @property
+    def scalars(self) -> dict[str, Column]:
+        """The columns that expressions may use."""
+        return {name: facts for name, facts in self.columns.items() if facts.type is not Type.ARRAY}
 
     @property
     def person_column(self) -> str | None:
@@ -199,12 +235,14 @@ class Table(_Facts):
             and {name_key(c): name_key(to) for c, to in self.references.items()},
             "one_row_per_person": self.one_row_per_person,
             "public": self.public,
-            "unit": "person",
-        }
+            "unit": self.unit,
+        } | ({"budget": self.budget.model_dump()} if self.budget else {})
 
 
 def protected(protection: dict[str, Any]) -> str:
     """Who a table's `protection` says is protected."""
+    if protection["unit"] != "person":
+        return f"one {protection['unit']}, NOT a person"
     if protection["references"]:
         return "the person of " + "".join(protection["references"].values())
     if protection["person"]:
@@ -212,90 +250,21 @@ def protected(protection: dict[str, Any]) -> str:
     return "public" if protection["public"] else "each row"
 
 
-def _exact_text(number: Fraction) -> str:
-    return str(number)
-
-
-_Epsilon = Annotated[Fraction, PlainValidator(lambda raw: checked_epsilon(raw)), PlainSerializer(_exact_text)]
-_Delta = Annotated[Fraction, PlainValidator(lambda raw: checked_delta(raw)), PlainSerializer(_exact_text)]
-
-
-class Budget(_Facts):
-    epsilon: _Epsilon
-    delta: _Delta = Fraction(0)
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(self.epsilon, self.delta)
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError("give the NAME of an environment variable that holds the URL, such as DATABASE_URL")
-    return name
-
-
-_Variable = Annotated[str, AfterValidator(_variable)]
-
-
-class Engine(_Facts):
-    kind: Literal["duckdb", "postgres", "spark"] = "duckdb"
-    memory: str | None = None
-    timezone: str = "UTC"
-    url_env: _Variable | None = None
-    master: str | None = None
-    config: dict[Annotated[str, Field(pattern=r"^[\w.-]+$")], str | bool | int | float] = {}
-
-    @property
-    def in_place(self) -> bool:
-        """Private tables stay where they are, and are not copied by `load`."""
-        return self.kind != "duckdb"
-
-    def megabytes(self, default: int) -> int:
-        if self.memory is None:
-            return default
-        number, unit = re.findall(r"([\d.]+) ?(.)", self.memory)[0]
-        return max(int(float(number) * 1024 ** "MGT".index(unit.upper())), 4)
-
-    @model_validator(mode="after")
-    def _fits_kind(self) -> Self:
-        if self.kind == "postgres" and not self.url_env:
-            raise ValueError(
-                'name the environment variable that holds the URL, as in url_env = "DATABASE_URL"'
-            )
-        if self.master and (self.kind != "spark" or self.url_env):
-            raise ValueError('`master` needs kind = "spark", and no `url_env`')
-        if (self.url_env or self.config) and not self.in_place:
-            raise ValueError('`url_env` and `config` need kind = "postgres" or "spark"')
-        return self
-
-    @field_validator("memory")
-    @classmethod
-    def _size(cls, size: str | None) -> str | None:
-        if size is not None and not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", size, re.IGNORECASE):
-            raise ValueError('write a size such as "4GB"')
-        return size
-
-
-class LedgerLink(_Facts):
-    id: str | None = None
-    url_env: _Variable | None = None
-    schema_name: str = Field(default="dpcloak", alias="schema", pattern=f"^{SCHEMA_NAME}$")
-
-
-class Catalog(_Facts):
+class Catalog(Facts):
     format: int = CATALOG_FORMAT
     budget: Budget
     tables: dict[str, Table] = Field(min_length=1)
     engine: Engine = Field(default_factory=Engine)
     ledger: LedgerLink | None = None
+    _out_of_sight: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _one_population(self) -> Self:
         _require_distinct(self.tables, "tables")
         private = {name: table for name, table in self.tables.items() if not table.public}
-        unnamed = [name for name, table in private.items() if not table.person and not table.references]
-        if unnamed and len(private) > 1:
+        shared = {name: table for name, table in private.items() if not table.apart}
+        unnamed = [name for name, table in shared.items() if not table.person and not table.references]
+        if unnamed and len(shared) > 1:
             raise ValueError(
                 f"table {unnamed[0]} needs a `person` column, since the workspace has other private tables "
                 "in which the same people may appear"
@@ -322,6 +291,10 @@ class Catalog(_Facts):
                         if public
                         else f"{name} references {link}, but a public table has no person to pass on"
                     )
+                if self.tables[other].apart or table.columns[column].length:
+                    raise ValueError(
+                        f"{name}.{column} cannot be linked to an array, or to a table with a weaker unit"
+                    )
                 if (kind := self.tables[other].columns[key].type) is not table.columns[column].type:
                     raise ValueError(f"{name}.{column} must have the type of {link}, which is {kind}")
         self.parents_first()
@@ -335,12 +308,30 @@ class Catalog(_Facts):
             raise ValueError(f'{link!r} must name a listed table and one of its columns, as "TABLE.COLUMN"')
         return table, column
 
+    def seen_from(self, wanted: object = None) -> "Catalog":
+        """What a request on this table may read: public tables, and it alone or all that protect a person."""
+        name = None if wanted is None else find_name(str(wanted), self.tables)
+        alone = name is not None and self.tables[name].apart
+        seen = {n: t for n, t in self.tables.items() if t.public or (n == name if alone else not t.apart)}
+        part = self.model_copy(update={"tables": seen})
+        part._out_of_sight = tuple(self.tables.keys() - seen.keys())
+        return part
+
+    @property
+    def table_apart(self) -> str | None:
+        return next((name for name, table in self.tables.items() if table.apart), None)
+
+    def no_table(self, wanted: str, others: Iterable[str] = ()) -> str:
+        if name := find_name(wanted, self._out_of_sight):
+            return (
+                f"The table {name} protects one value, not a person, so only `release vectors` can read it."
+            )
+        return f"There is no table {wanted} in dpcloak.toml. {choices_hint(wanted, [*self.tables, *others])}"
+
     def private_table(self, wanted: object) -> str:
         """The name of the table that a user asked for."""
         if not (name := find_name(str(wanted), self.tables)):
-            raise Error(
-                f"There is no table {wanted} in dpcloak.toml. {choices_hint(str(wanted), self.tables)}"
-            )
+            raise Error(self.no_table(str(wanted)))
         if self.tables[name].public:
             raise Error(f"The table {name} is public, and needs no protection. Read its file directly.")
         return name
@@ -358,8 +349,11 @@ class Catalog(_Facts):
 
     def sources_of(self, name: str) -> list[str]:
         """The table's source, and those through which it finds its person."""
+        return [self.tables[own].source for own in self.lineage(name)]
+
+    def lineage(self, name: str) -> list[str]:
         parent = self.parent(name)
-        return [self.tables[name].source, *(self.sources_of(parent[0]) if parent else ())]
+        return [name, *(self.lineage(parent[0]) if parent else ())]
 
     def parent_keys(self, name: str) -> set[str]:
         """The columns that other tables reference. `load` makes sure that no value is in them twice."""
@@ -392,7 +386,7 @@ class Catalog(_Facts):
     def load_fingerprint(self, name: str) -> str:
         """Changes with any fact that shapes the table's snapshot."""
         domains = {"values", "values_from", "min", "max", "bins", "identifying"}
-        unread: dict[str, Any] = {"columns": {"__all__": domains}, "impossible": True}
+        unread: dict[str, Any] = {"columns": {"__all__": domains}, "impossible": True, "budget": True}
         facts = self.tables[name].model_dump_json(exclude=unread, exclude_defaults=True)
         return _digest(facts + self.engine.timezone + self.engine.kind * self.engine.in_place)
 

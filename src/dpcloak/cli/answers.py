@@ -46,11 +46,11 @@ def _print_csv(answer: Answer) -> None:
 def print_price(workspace: Workspace, receipt: Receipt) -> None:
     report = workspace.budget()
     held = next((held for held in report["allowances"] if held["name"] == receipt.allowance), None)
-    left = (
-        f"{held['share_left']:.1%} of it is left."
-        if held
-        else f"The budget has ε = {report['epsilon']['left']:g} left."
-    )
+    left = f"The budget has ε = {report['epsilon']['left']:g} left."
+    if held:
+        left = f"{held['share_left']:.1%} of it is left."
+    elif receipt.unit != "person":
+        left = "That came from the table's own budget: see `dpcloak budget`."
     note(f"{price_line(receipt)} {'Use --fresh to pay for new noise.' if receipt.replayed else left}")
 
 

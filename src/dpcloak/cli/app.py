@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books, releasing
+from dpcloak.cli import allowances, asking, books, release_kinds, releasing
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -186,12 +186,15 @@ def _print_report(report: "LoadReport", style: Format | None) -> None:
         )
     for remark in [*(f"{t.table}: {remark}" for t in report.tables for remark in t.notes), *report.notes]:
         note(f"Warning: {remark}")
+    for remark in report.live:
+        note(remark)
     note("This report is exact and for the owner only. It lies outside the privacy guarantee.")
 
 
 app.command()(asking.query)
 app.command()(asking.describe)
 app.add_typer(releasing.app, name="release")
+app.add_typer(release_kinds.live, name="live")
 app.command()(releasing.sample)
 app.command()(releasing.compare)
 app.command()(releasing.methods)

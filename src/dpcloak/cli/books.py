@@ -12,6 +12,7 @@ from dpcloak.cli.options import (
     Format,
     FormatOption,
     OutOption,
+    PlotOption,
     ReportOption,
     TotalDelta,
     TotalEpsilon,
@@ -52,7 +53,10 @@ def _print_budget(workspace: "Workspace", style: Format | None, household: int =
     if style is Format.JSON:
         print_json(report)
     else:
-        print_records([{"budget": name, **report[name]} for name in ("epsilon", "delta")], style)
+        held = [("", report), *((f" of {table['name']}", table) for table in report["tables"])]
+        print_records(
+            [{"budget": part + of, **own[part]} for of, own in held for part in ("epsilon", "delta")], style
+        )
         if report["allowances"] and style is not Format.CSV:
             print()
             print_allowances(workspace, style)
@@ -102,6 +106,7 @@ def show(
     receipt_id: Annotated[str, typer.Argument(metavar="ID")],
     out: OutOption = None,
     report: ReportOption = None,
+    plot: PlotOption = None,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
@@ -111,14 +116,12 @@ def show(
     folder, style = inherited(context, folder, style)
     with opened(folder) as workspace:
         answers = workspace.answers(receipt_id)
-        if out or report or answers[0]._model:
+        if out or report or plot or answers[0]._model:
             release = workspace.fetch_release(receipt_id)
             with working("Writing") as progress:
-                if out:
-                    release.save(out, progress=progress)
-                if report:
-                    release.save_report(report)
+                release._save_files({"out": out, "report": report, "plot": plot}, progress)
             print_release(release, style)
+            answers = answers[:1]  # a live series' later parts have its receipt
         else:
             print_answers(answers, style)
         if style is not Format.JSON:
@@ -186,7 +189,7 @@ def move(
 
 @ledger.command()
 def amend(context: typer.Context, folder: FolderOption = None) -> None:
-    """Record that dpcloak.toml changes a table's person, or makes a table public."""
+    """Record that dpcloak.toml changes a table's person, unit or own budget, or makes it public."""
     with opened(inherited(context, folder, None)[0]) as workspace:
         changed = workspace.amend_ledger()
         note(

@@ -32,8 +32,12 @@ def print_release_explanation(explained: dict[str, Any], style: Format | None) -
     if style is Format.JSON:
         return print_json(explained)
     if style is Format.CSV:
-        return print_records(explained["columns"], style)
+        return print_records(
+            explained.get("columns", [explained | {"notes": " ".join(explained.get("notes", []))}]), style
+        )
     _print_price(explained)
+    if explained["kind"] != "synthetic":
+        return print(printable("\n".join(explained["notes"]), keep="\n"))
     times = " × the cap on each person's rows, which is chosen privately" * (explained["cap"] is None)
     print(f"A cell of a pair of columns gets a 95% margin of about ±{explained['margin']:,.0f} rows{times}.")
     if explained["left_out"]:

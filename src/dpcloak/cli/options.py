@@ -59,6 +59,9 @@ OutOption = Annotated[
     Path | None,
     typer.Option("--out", metavar="FILE", help="Write a release's rows here: CSV, TSV or Parquet."),
 ]
+PlotOption = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", help="Draw the release: PNG, SVG or PDF.")
+]
 ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE", help="Write a publishable HTML page on a release's quality."),

@@ -1,7 +1,7 @@
 """The commands around releases: `release`, `sample`, `compare` and `methods`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -24,18 +24,15 @@ from dpcloak.cli.options import (
 )
 from dpcloak.errors import Error
 
-if TYPE_CHECKING:
-    from dpcloak.releases.synthetic.release import SyntheticTable
-
 app = typer.Typer(no_args_is_help=True, help="Publish a private version of a table.")
-_Table = Annotated[str, typer.Argument(metavar="TABLE")]
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE")]
 _Rows = Annotated[int | None, typer.Option(metavar="N", help="Default: a noisy count of the real rows.")]
-_WORST_PAIRS = 10
+_WORST_PAIRS, _ROWS_SHOWN = 10, 200
 
 
 @app.command()
 def synthetic(
-    table: _Table,
+    table: TableArgument,
     out: OutOption = None,
     epsilon: Epsilon = None,
     delta: Delta = None,
@@ -51,8 +48,9 @@ def synthetic(
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Favour what predicts this column.")
     ] = None,
-    marginal: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Favour this cross-table. May be repeated.")
+    marginals: Annotated[
+        list[str] | None,
+        typer.Option("--marginal", metavar="A,B", help="Favour this cross-table. May be repeated."),
     ] = None,
     impossible: Annotated[
         list[str] | None, typer.Option(metavar="SQL", help="No row may meet this condition. May be repeated.")
@@ -67,54 +65,67 @@ def synthetic(
     style: FormatOption = None,
 ) -> None:
     """Make up rows that look like the table's, which anyone may query for ever."""
+    if out is None and not explain:
+        with opened(folder):
+            raise Error("Name the file to write with --out, such as --out synthetic.csv.")
+    release("synthetic", **locals())
+
+
+def release(
+    kind: str,
+    table: str,
+    folder: Path | None,
+    style: Format | None,
+    *,
+    explain: bool,
+    fresh: bool,
+    **options: Any,
+) -> None:
+    """`options` are a command's other parameters, under the names that the library has for them."""
     from dpcloak.cli.answers import print_price
     from dpcloak.cli.explanation import print_release_explanation
 
-    options: dict[str, Any] = {"epsilon": epsilon, "delta": delta, "share": share, "allowance": allowance}
-    options |= {
-        "method": method,
-        "rows": rows,
-        "columns": columns,
-        "exclude": exclude or (),
-        "target": target,
-    }
-    options |= {"marginals": marginal or (), "impossible": impossible or ()}
-    options |= {"max_cells": max_cells, "max_rows": max_rows}
+    files = {name: options.pop(name) for name in ("out", "plot", "points", "report") if name in options}
     with opened(folder) as workspace:
         if explain:
-            return print_release_explanation(workspace.explain_release("synthetic", table, **options), style)
-        if out is None:
-            raise Error("Name the file to write with --out, such as --out synthetic.csv.")
+            return print_release_explanation(workspace.explain_release(kind, table, **options), style)
         with working("Starting") as progress:
-            release = workspace.release(
-                "synthetic", table, out=out, report=report, fresh=fresh, progress=progress, **options
-            )
-        print_release(release, style)
-        print_price(workspace, release.receipt)
-        return note(f"More rows are free: dpcloak sample {release.receipt.id} --rows N --out FILE")
+            made = workspace.release(kind, table, fresh=fresh, progress=progress, **files, **options)
+        print_release(made, style, with_rows=not any(files.values()))
+        print_price(workspace, made.receipt)
+        if kind in ("synthetic", "histogram", "map") or made.method == "moments":
+            note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
+        if options.get("live"):
+            note("New steps are published by each `load`. Run this command again to fetch them, free.")
+        return None
 
 
-def print_release(release: "SyntheticTable", style: Format | None) -> None:
-    from dpcloak.cli.output import print_json, print_records
+def print_release(release: Any, style: Format | None, *, with_rows: bool = False) -> None:
+    """One line on a release or, where no file gets them, its rows."""
+    from dpcloak.answer import json_rows, rows_of
+    from dpcloak.cli.output import print_csv, print_json, print_records
 
-    about = release.to_dict()
     if style is Format.JSON:
-        print_json(about)
-    else:
-        pairs = [marginal["distance"] for marginal in release.marginals if len(marginal["columns"]) == 2]
-        record = {"id": release.receipt.id, "table": about["table"], "method": about["method"]}
-        record |= {"rows": about["row_count"], "columns": len(about["columns"])}
-        print_records(
-            [record | {"pair_distance": round(sum(pairs) / len(pairs), 3) if pairs else None}], style
+        print_json(release.to_dict() | ({"rows": json_rows(rows_of(release.table))} if with_rows else {}))
+    elif with_rows and style is Format.CSV:
+        print_csv(
+            release.table.column_names,
+            (row for part in release.table.to_batches(10_000) for row in rows_of(part)),
         )
+    elif with_rows and release.table.num_rows:
+        print_records(release.table.slice(0, _ROWS_SHOWN).to_pylist(), style)
+        if (more := release.table.num_rows - _ROWS_SHOWN) > 0:
+            note(
+                f"… and {more:,} more rows. Write them all, free: dpcloak ledger show {release.receipt.id} --out FILE"
+            )
+    else:
+        print_records([release._record()], style)
     for warning in release.warnings:
         note(f"Warning: {warning}")
 
 
 def sample(
-    receipt_id: Annotated[
-        str, typer.Argument(metavar="ID", help="Of a synthetic release; see `dpcloak ledger`.")
-    ],
+    receipt_id: Annotated[str, typer.Argument(metavar="ID", help="Of a release; see `dpcloak ledger`.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV or Parquet.")],
     rows: _Rows = None,
     where: Annotated[
@@ -122,15 +133,18 @@ def sample(
     ] = None,
     folder: FolderOption = None,
 ) -> None:
-    """Draw new rows from a synthetic release's model. This is free."""
+    """Draw new rows from a synthetic table, a histogram, a map or vectors. This is free."""
     with opened(folder) as workspace:
         with working("Drawing") as progress:
-            workspace.fetch_release(receipt_id).save_sample(out, rows, where=where, progress=progress)
+            made = workspace.fetch_release(receipt_id)
+            if where is not None and "report" not in made._FILES:
+                raise Error("Only a synthetic table can be drawn from with --where. Leave it out.")
+            made.save_sample(out, rows, progress=progress, **({} if where is None else {"where": where}))
         note(f"Wrote {out}. Nothing was charged.")
 
 
 def compare(
-    table: _Table,
+    table: TableArgument,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The synthetic rows.")],
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write an HTML page with plots.")

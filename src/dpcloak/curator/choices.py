@@ -46,8 +46,9 @@ class Choice:
     log_prior: list[float]
     monotone: bool = True
 
-    def make(self, meter: Meter, share: Fraction, purpose: str) -> float:
-        mechanism = meter.allotment.choice(share, monotone=self.monotone)
+    def make(self, meter: Meter, share: Fraction, purpose: str, person: int = 1) -> float:
+        """`person` is the most that one person counts for in the histogram."""
+        mechanism = meter.allotment.choice(share, person, monotone=self.monotone)
         return meter.choose(mechanism, self.candidates, self.scores, self.log_prior, purpose)
 
 
@@ -64,14 +65,19 @@ class CapSearch:
     steepness: float
     whole: bool
 
+    @classmethod
+    def around(cls, floor: float, above: float, epsilon: float, *, whole: bool) -> "CapSearch":
+        """The prior acts like steepness / ε more people above. It may be steep where that is few beside them."""
+        return cls(floor, math.inf, round(above), min(3 + epsilon * above / 4, 12), whole)
+
 
 def cap(histogram: Histogram, search: CapSearch) -> Choice:
     floor, ceiling, first = search.floor, search.ceiling, _level(search.floor)
-    levels = np.arange(first, max(first, _level(min(ceiling, floor * float(_size(_CAP_LEVELS))))) + 1)
+    levels = np.arange(first, max(first, _level(min(ceiling, floor * float(sizes(_CAP_LEVELS))))) + 1)
     # The last candidate stands for all that lies beyond it too.
     theirs = np.minimum(histogram.levels, levels[-1])
     exceeding = histogram.count((histogram.signs > 0) & (theirs > levels[:, None]))
-    caps = np.minimum(np.floor(_size(levels) + 1e-9) if search.whole else _size(levels), ceiling)
+    caps = np.minimum(np.floor(sizes(levels) + 1e-9) if search.whole else sizes(levels), ceiling)
     log_prior = -search.steepness * math.log(2) * (levels - first) / STEPS_PER_OCTAVE
     return Choice(caps.tolist(), (-np.maximum(exceeding - search.above, 0)).tolist(), log_prior.tolist())
 
@@ -81,7 +87,7 @@ def scale(histogram: Histogram, expected: float) -> Choice:
     levels = np.arange(_SMALLEST, _LARGEST, STEPS_PER_OCTAVE)
     offsets = np.clip(histogram.levels, _SMALLEST + 1, _LARGEST) - levels[:, None]
     inside = histogram.count((histogram.signs != 0) & (offsets > 0) & (offsets <= _SCALE_WINDOW))
-    return Choice(_size(levels).tolist(), inside.tolist(), _near(levels, expected).tolist())
+    return Choice(sizes(levels).tolist(), inside.tolist(), _near(levels, expected).tolist())
 
 
 def centre(histogram: Histogram, low: float, high: float, expected: float) -> Choice:
@@ -89,7 +95,7 @@ def centre(histogram: Histogram, low: float, high: float, expected: float) -> Ch
     top = _LARGEST - _SMALLEST + 1
     ranks = np.arange(-top, top + 1)
     levels = np.abs(ranks) + _SMALLEST - 1
-    values = np.sign(ranks) * _size(levels)
+    values = np.sign(ranks) * sizes(levels)
     log_prior = np.where(ranks == 0, 0.0, _near(levels, expected))
     allowed = (low <= values) & (values <= high)
     theirs = histogram.signs * np.clip(histogram.levels - _SMALLEST + 1, 0, top)
@@ -101,7 +107,7 @@ def _level(size: float) -> int:
     return math.ceil(math.log2(size) * STEPS_PER_OCTAVE - 1e-9)
 
 
-def _size(levels: NDArray[np.int64] | int) -> NDArray[np.float64]:
+def sizes(levels: NDArray[np.int64] | int) -> NDArray[np.float64]:
     return np.asarray(np.exp2(levels / STEPS_PER_OCTAVE))
 
 

@@ -2,30 +2,38 @@
 
 import tempfile
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dpcloak import answer as stored
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
+from dpcloak.catalog.model import name_key
 from dpcloak.curator.session import Session
 from dpcloak.engines import sources
 from dpcloak.engines.made_up import made_up
-from dpcloak.engines.reader import Asked
+from dpcloak.engines.reader import Asked, Source
+from dpcloak.engines.running import Usage
 from dpcloak.engines.shards import LoadedSource
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest, now
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.price import Account, Terms
-from dpcloak.privacy.plain import in_plain_words
+from dpcloak.privacy.plain import in_plain_words, not_covered
 
 Method = Callable[[Session], list[Answer]]
+_Access = TypeVar("_Access")
 _UNIT_NOTE = (
     "Protects one person with all their rows in all tables, whether present or absent. "
     "Only what dpcloak.toml states is treated as public."
+)
+_VALUE_NOTE = (
+    "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised by "
+    "its other values. Protecting k values together takes k times the ε."
 )
 
 
@@ -40,10 +48,28 @@ class Curator:
     allowance: str | None = None
     spark: Any = None
     """The owner's own SparkSession."""
+    apart: Mapping[str, str] = field(default_factory=dict)
+    """The unit of each of the workspace's tables that protects less than a person."""
+
+    @property
+    def _own_budget(self) -> str | None:
+        name = self.snapshot.catalog.table_apart
+        return name and name_key(name)
+
+    @property
+    def data_as_of(self) -> str:
+        return now() if self.snapshot.catalog.engine.in_place else self.load.time
 
     @cached_property
     def account(self) -> Account:
         state = self.state
+        if self._own_budget:
+            if self.allowance is not None:
+                raise Error(
+                    "This table has a budget of its own, and no allowance can pay for it. Leave that out."
+                )
+            total, left = state.table_budget(self._own_budget)
+            return Account(total, left, total)
         if self.allowance is None:
             return Account(state.total, state.left, state.total)
         held = state.allowance(self.allowance)
@@ -94,19 +120,35 @@ class Curator:
 
         `one_pass` says that `method` reads what was asked just once, which spares some engines a copy.
         """
-        self.snapshot.require_present()
-        with sources.opened(self.snapshot, asked, one_pass=one_pass, spark=self.spark) as source:
-            request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance)
-            answers = _discreetly(method, Session(terms, source, self._receipt(request_id, terms)))
-        self.ledger.keep_answer(request_id, replay_key, stored.dumps(answers))
+        answers = self.charged(request, terms, method, asked, one_pass=one_pass)
+        self.ledger.keep_answer(answers[0].receipt.id, replay_key, stored.dumps(answers))
         return answers
+
+    def charged(
+        self,
+        request: dict[str, Any],
+        terms: Terms,
+        method: Method,
+        asked: Asked,
+        *,
+        one_pass: bool,
+        usage: Usage | None = None,
+    ) -> list[Answer]:
+        """Answers that must not be shown before they are kept."""
+        with self.opened(asked, one_pass=one_pass) as source:
+            request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance, self._own_budget)
+            return discreetly(method, Session(terms, source, self._receipt(request_id, terms), usage))
+
+    def opened(self, asked: Asked, *, one_pass: bool) -> AbstractContextManager[Source]:
+        self.snapshot.require_present()
+        return sources.opened(self.snapshot, asked, one_pass=one_pass, spark=self.spark)
 
     def rehearse(self, terms: Terms, method: Method, asked: Asked) -> list[Answer]:
         """Free, since `method` gets only made-up rows."""
         self.snapshot.require_present()
         with tempfile.TemporaryDirectory() as folder:
             snapshot = made_up(self.snapshot, Path(folder, "rows"), asked)
-            return _discreetly(
+            return discreetly(
                 method,
                 Session(terms, LoadedSource(snapshot), replace(self._receipt("mock", terms), mock=True)),
             )
@@ -115,25 +157,26 @@ class Curator:
         cost = terms.cost
         subject = f"all answers of the allowance {self.allowance}" if cost.rho else "this answer alone"
         meaning = in_plain_words(f"From {subject}", self.account.guarantee if cost.rho else cost)
+        others = map(not_covered, self.apart, self.apart.values())
         return Receipt(
             id=request_id,
             epsilon=None if cost.rho else float(cost.epsilon),
             delta=float(cost.delta),
             rho=float(terms.allotment.total) if terms.concentrated else None,
             allowance=self.allowance,
-            unit="person",
+            unit="value" if self._own_budget else "person",
             steps=[],
-            data_as_of=now() if self.snapshot.catalog.engine.in_place else self.load.time,
+            data_as_of=self.data_as_of,
             replayed=False,
             mock=False,
-            notes=[_UNIT_NOTE, meaning, CLIPPING_NOTE],
+            notes=[_VALUE_NOTE] if self._own_budget else [_UNIT_NOTE, meaning, CLIPPING_NOTE, *others],
         )
 
 
-def _discreetly(method: Method, session: Session) -> list[Answer]:
+def discreetly(method: Callable[[_Access], list[Answer]], access: _Access) -> list[Answer]:
     """A fault's message and traceback may hold exact values, so only its kind and place come out."""
     try:
-        return method(session)
+        return method(access)
     except Error:
         raise
     except Exception as fault:

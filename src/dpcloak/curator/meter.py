@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from dpcloak.privacy.allotment import Allotment
+from dpcloak.privacy.costs import Cost
 from dpcloak.privacy.noise import Integers, Noise
+from dpcloak.privacy.on_counts import OnCounts, Output
 from dpcloak.privacy.selection import Exponential, ExponentialPerGroup, KeySelection, Prior, Runs
 
 
@@ -25,9 +27,28 @@ class Meter:
         self._left = allotment.total
         self._delta_left = allotment.key_delta
 
+    @classmethod
+    def empty(cls) -> "Meter":
+        """It can draw only what was paid ahead."""
+        return cls(Allotment(False, Fraction(0)))
+
     def set_aside(self, share: Fraction, key_share: Fraction) -> None:
         """Pay for a part of the allotment, which another meter will spend."""
         self._take(share * self.allotment.total, key_share * self.allotment.key_delta, "a query")
+
+    def concentrated(self, share: Fraction | None, key_share: Fraction, *, selects_keys: bool) -> "Meter":
+        """One that spends a part of this one's ε, or all that is left, and of its δ, as a ρ. It lists its steps here.
+
+        (ε, δ) pairs add up even if each is chosen after the earlier ones' results.
+        """
+        allotment = self.allotment
+        part = Cost(self._left if share is None else share * allotment.total, key_share * allotment.key_delta)
+        if allotment.concentrated or not part.delta:
+            raise Overdraft("There is no δ for Gaussian noise.")
+        self._take(part.epsilon, part.delta, "Gaussian noise")
+        meter = Meter(Allotment.within(part, concentrated=True, selects_keys=selects_keys))
+        meter.steps = self.steps
+        return meter
 
     def _take(self, cost: Fraction, delta: Fraction, purpose: str) -> None:
         if not 0 < cost <= self._left or not 0 <= delta <= self._delta_left:
@@ -37,7 +58,7 @@ class Meter:
 
     def _pay(
         self,
-        mechanism: Noise | Exponential | ExponentialPerGroup,
+        mechanism: Noise | Exponential | ExponentialPerGroup | OnCounts[Any],
         purpose: str,
         delta: Fraction = Fraction(0),
     ) -> dict[str, Any]:
@@ -64,6 +85,19 @@ class Meter:
         self._pay(noise, purpose)["cap"] = float(cap)
         return noise.add_to(exact)
 
+    def pay_ahead(self, noise: Noise, purpose: str, cap: float) -> None:
+        """For one vector that `PrivateSteps` will bring a part at a time."""
+        self._pay(noise, purpose)["cap"] = float(cap)
+
+    def add_paid_noise(self, noise: Noise, exact: Integers) -> Integers:
+        return noise.add_to(exact)
+
+    def run(
+        self, mechanism: OnCounts[Output], cells: Integers, counts: Integers, purpose: str, cap: float
+    ) -> Output:
+        self._pay(mechanism, purpose)["cap"] = float(cap)
+        return mechanism.release(cells, counts)
+
     def choose(
         self,
         mechanism: Exponential,
@@ -77,7 +111,7 @@ class Meter:
         return chosen
 
     def choose_each(
-        self, mechanism: ExponentialPerGroup, groups: Iterable[Runs], prior: Prior, purpose: str, cap: int
+        self, mechanism: ExponentialPerGroup, groups: Iterable[Runs], prior: Prior, purpose: str, cap: float
     ) -> Integers:
         self._pay(mechanism, purpose)["cap"] = float(cap)
         return np.array([mechanism.choose(runs, prior) for runs in groups], dtype=np.int64)

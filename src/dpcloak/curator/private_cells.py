@@ -11,15 +11,20 @@ import pyarrow as pa
 
 from dpcloak.curator import choices
 from dpcloak.curator.meter import Meter, Overdraft
+from dpcloak.curator.private_counts import PrivateCounts
 from dpcloak.curator.private_records import PrivateRecords
+from dpcloak.curator.private_steps import Course, PrivateSteps, pay_for
 from dpcloak.curator.private_values import PrivateValues
+from dpcloak.curator.private_vectors import PrivateVectors
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.reader import Reader
+from dpcloak.engines.running import Usage
 from dpcloak.engines.sources import records_of
 from dpcloak.engines.values import Values
 from dpcloak.plan.cells import Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
 from dpcloak.plan.expression import Expr
+from dpcloak.plan.frames import Vector
 from dpcloak.plan.noisy import Noisy
 from dpcloak.privacy.selection import KeySelection
 
@@ -27,8 +32,10 @@ from dpcloak.privacy.selection import KeySelection
 class PrivateCells:
     """Each `share` is a fraction of the meter's allotment."""
 
-    def __init__(self, reader: Reader, spec: CellSpec, meter: Meter) -> None:
-        self._reader, self._meter = reader, meter
+    def __init__(self, reader: Reader, spec: CellSpec, meter: Meter, usage: Usage) -> None:
+        if reader.catalog.table_apart:
+            raise Overdraft("A table with a weaker unit has no people to add or remove.")
+        self._reader, self._meter, self._usage = reader, meter, usage
         self.spec = spec
         self.allotment = meter.allotment
 
@@ -38,7 +45,32 @@ class PrivateCells:
 
     def changed(self, **changes: Any) -> "PrivateCells":
         """The same rows, with other columns or groups."""
-        return PrivateCells(self._reader, replace(self.spec, rows=self.spec.rows, **changes), self._meter)
+        return PrivateCells(
+            self._reader, replace(self.spec, rows=self.spec.rows, **changes), self._meter, self._usage
+        )
+
+    def concentrate(
+        self, key_share: Fraction, share: Fraction | None = None, *, selects_keys: bool = False
+    ) -> None:
+        """From here on noise is Gaussian, and shares are of that part of the allotment, or of all that is left."""
+        self._meter = self._meter.concentrated(share, key_share, selects_keys=selects_keys)
+        self.allotment = self._meter.allotment
+
+    def counts(self, bound: Bound) -> PrivateCounts:
+        """The sum of the bounded vectors, by the groups of the layout."""
+        self._require_public_keys()
+        cells, totals = self._cells.sparse_totals([bound])
+        order = np.argsort(cells)
+        shape = self.spec.layout.shape if self.spec.layout else (self.spec.groups,)
+        return PrivateCounts(shape, cells[order], totals[order], bound, self._meter)
+
+    def steps(self, course: Course, share: Fraction, purpose: str) -> PrivateSteps:
+        """Pays for all of the course now."""
+        pay_for(course, self._usage, self._meter, share, purpose)
+        return PrivateSteps(self._cells.by_person(course.bound), course, self._usage, self._meter)
+
+    def vectors(self, vector: Vector, cap: int) -> PrivateVectors:
+        return PrivateVectors(records_of(self._reader, self.spec.rows, cap), vector, self._meter, cap)
 
     def values(self, value: Expr) -> PrivateValues:
         self._require_public_keys()
@@ -87,13 +119,20 @@ class PrivateCells:
         noise = self._meter.allotment.noise(share)
         return int(self._meter.add_noise(noise, counted.sum(keepdims=True), purpose, cap=1)[0])
 
+    def count_beyond(self, norm: Norm, size: float, share: Fraction, purpose: str) -> Noisy:
+        """The people whose norm is above zero and at most about `size`, and those beyond."""
+        histogram, noise = self._histogram(norm), self._meter.allotment.noise(share)
+        beyond = choices.sizes(histogram.levels) > size
+        exact = histogram.count((histogram.signs != 0) & np.stack([~beyond, beyond]))
+        return Noisy.measured(self._meter.add_noise(noise, exact, purpose, cap=1), noise, 1.0)
+
     def choose_cap(
         self, norm: Norm | WeightedNorm, share: Fraction, purpose: str, search: choices.CapSearch
     ) -> float:
         return choices.cap(self._histogram(norm), search).make(self._meter, share, purpose)
 
-    def choose_scale(self, peak: Peak, share: Fraction, purpose: str, *, expected: float) -> float:
-        return choices.scale(self._histogram(peak), expected).make(self._meter, share, purpose)
+    def choose_scale(self, size: Peak | Norm, share: Fraction, purpose: str, *, expected: float) -> float:
+        return choices.scale(self._histogram(size), expected).make(self._meter, share, purpose)
 
     def choose_centre(self, typical: Typical, share: Fraction, purpose: str, *, expected: float) -> float:
         """The median of people's typical values, counted from `typical.origin`."""

@@ -163,6 +163,13 @@ class Cells:
 
     def clipped_totals(self, bounds: Sequence[Bound]) -> list[NDArray[np.int64]]:
         """For each bound, the sum of everyone's bounded vectors in steps, by part and group."""
+        present, *found = self.sparse_totals(bounds)
+        totals = np.zeros((len(found), self.groups), dtype=np.int64)
+        totals[:, present] = found
+        return np.split(totals, np.cumsum([len(bound.norm.parts) for bound in bounds])[:-1])
+
+    def sparse_totals(self, bounds: Sequence[Bound]) -> list[NDArray[np.int64]]:
+        """The groups that have rows, in any order, and then their sums for each part of each bound."""
         self.summarise([norm for bound in bounds for norm in bound.norms()])
         factors = ", ".join(f"{self._factor(bound)} AS f{index}" for index, bound in enumerate(bounds))
         if self._one_cell:
@@ -187,7 +194,10 @@ class Cells:
             for i in range(len(sums))
         )
         query = f"SELECT g, {', '.join(added)} FROM {by_shard} GROUP BY g"
-        present, *found = self._reader.integers(query, 1 + len(sums))
-        totals = np.zeros((len(sums), self.groups), dtype=np.int64)
-        totals[:, present] = found
-        return np.split(totals, np.cumsum([len(bound.norm.parts) for bound in bounds])[:-1])
+        return self._reader.integers(query, 1 + len(sums))
+
+    def by_person(self, bound: Bound) -> Iterator[pa.Table]:
+        """Batches of person, as text, with the group and the entry of each cell."""
+        entry = self._bounding.entry(bound.norm.parts[0])
+        query = f"SELECT {self._sql.as_text('person')} AS p, g, {entry} AS v FROM {self._cells}"
+        return self._reader.stream(query, [Type.TEXT, Type.INT, Type.FLOAT])

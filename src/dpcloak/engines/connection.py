@@ -5,7 +5,8 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from dpcloak.catalog.model import Engine, Type
+from dpcloak.catalog.model import Type
+from dpcloak.catalog.servers import Engine
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -16,6 +17,7 @@ SQL_TYPES = {
     Type.BOOL: "BOOLEAN",
     Type.DATE: "DATE",
     Type.TIMESTAMP: "TIMESTAMP",
+    Type.ARRAY: "DOUBLE[]",
 }
 ARROW_TYPES = {
     Type.INT: pa.int64(),
@@ -24,6 +26,7 @@ ARROW_TYPES = {
     Type.BOOL: pa.bool_(),
     Type.DATE: pa.date32(),
     Type.TIMESTAMP: pa.timestamp("us"),
+    Type.ARRAY: pa.list_(pa.float64()),
 }
 
 

@@ -44,6 +44,10 @@ class Dialect(ABC):
     def quotient(self, dividend: str, divisor: str) -> str:
         """Of whole numbers, rounded toward zero. The divisor is not zero."""
 
+    @abstractmethod
+    def place(self, sql: str, kind: Type) -> str:
+        """A number as it is, a date as days and a time as microseconds from 1970."""
+
     def scale(self, number: float) -> str:
         """A positive constant by which bounding multiplies or divides."""
         return self.double(number)
@@ -51,6 +55,9 @@ class Dialect(ABC):
     def flushed(self, sql: str) -> str:
         """Zero in place of a double that is too small to be multiplied by a few scales."""
         return sql
+
+    def as_text(self, sql: str) -> str:
+        return f"CAST({sql} AS VARCHAR)"
 
     def real(self, sql: str) -> str:
         return f"CAST({sql} AS {self.double_type})"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dpcloak.catalog.model import Type
 from dpcloak.engines import folds, render
 from dpcloak.engines.dialect import Dialect
 from dpcloak.plan.cells import Total
@@ -36,6 +37,9 @@ class _DuckDB(Dialect):
 
     def quotient(self, dividend: str, divisor: str) -> str:
         return f"({dividend} // {divisor})"
+
+    def place(self, sql: str, kind: Type) -> str:
+        return {Type.DATE: f"({sql} - DATE '1970-01-01')", Type.TIMESTAMP: f"epoch_us({sql})"}.get(kind, sql)
 
     def shortened(self, sql: str, length: int) -> str:
         # Counting bytes is free, and cutting is not.

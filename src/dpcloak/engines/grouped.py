@@ -1,6 +1,6 @@
 """A request's rows, each with the number of its group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow as pa
 from dpcloak.catalog.model import Type
 from dpcloak.engines.dialect import Dialect
 from dpcloak.engines.reader import Reader
-from dpcloak.plan.cells import MAX_KEY_LENGTH, CellSpec
+from dpcloak.plan.cells import MAX_KEY_LENGTH, CellSpec, KeyBlock, Layout, Numbered, Run
 from dpcloak.plan.expression import Expr, columns_in
 
 
@@ -18,6 +18,10 @@ def grouped_rows(reader: Reader, spec: CellSpec, used: Iterable[Expr]) -> str:
     centres = spec.centres.columns if spec.centres else ()
     needed = columns_in(used) - set(centres)
     carried = ["person", *sorted(map(render, needed))]
+    if spec.layout:
+        return _laid_out(
+            reader, spec.layout, reader.rows(spec.rows, needed | columns_in(spec.layout.keys)), carried
+        )
     keys = [*spec.open_keys, *(key for block in spec.blocks for key in block.keys)]
     rows = reader.rows(spec.rows, needed | columns_in(keys))
 
@@ -45,6 +49,52 @@ def grouped_rows(reader: Reader, spec: CellSpec, used: Iterable[Expr]) -> str:
         selected += [f"centres.x{index} AS {render(column)}" for index, column in enumerate(centres)]
     keyed = f"SELECT {', '.join(carried + values)} FROM ({rows}) AS own"
     return f"SELECT {', '.join(selected)} FROM ({keyed}) AS keyed {' '.join(joins)}"
+
+
+def _laid_out(reader: Reader, layout: Layout, rows: str, carried: list[str]) -> str:
+    sql, cell, joins, where = reader.sql, "CAST(0 AS BIGINT)", [], ""
+    for n, (axis, size) in enumerate(zip(layout.axes, layout.sizes, strict=True)):
+        if isinstance(axis, KeyBlock):
+            joins.append(f"LEFT JOIN {numbered(reader, axis.values)} AS b{n} ON a{n} = b{n}.x0")
+        cell = f"({cell} * {size} + {f'b{n}.i' if isinstance(axis, KeyBlock) else _cell(sql, f'a{n}', axis)})"
+    group = f"coalesce({cell}, {layout.width - 1})"
+    if layout.steps:
+        time = f"a{len(layout.axes)}"
+        group = f"{_cell(sql, time, layout.steps)} * {layout.width} + {group}"
+        where = f"WHERE {_within(sql, time, layout.steps)}"
+    values = [f"{sql.value(key)} AS a{n}" for n, key in enumerate(layout.keys)]
+    keyed = f"SELECT {', '.join(carried + values)} FROM ({rows}) AS own"
+    return f"SELECT {', '.join(carried)}, {group} AS g FROM ({keyed}) AS keyed {' '.join(joins)} {where}"
+
+
+def _constant(sql: Dialect, number: float, axis: Numbered) -> str:
+    return sql.double(number) if axis.key.type is Type.FLOAT else f"CAST('{number}' AS BIGINT)"
+
+
+def _within(sql: Dialect, value: str, axis: Numbered) -> str:
+    first, last = (_constant(sql, end, axis) for end in (axis.runs[0].start, axis.last))
+    return f"{sql.place(value, axis.key.type)} BETWEEN {first} AND {last}"
+
+
+def _cell(sql: Dialect, value: str, axis: Numbered) -> str:
+    """A binary search among the runs. Arithmetic meets only values inside a run, so it cannot fail."""
+    place = sql.place(value, axis.key.type)
+
+    def among(runs: Sequence[Run]) -> str:
+        start, width, first = runs[half := len(runs) // 2]
+        if half:
+            earlier, later = among(runs[:half]), among(runs[half:])
+            return f"CASE WHEN {place} < {_constant(sql, start, axis)} THEN {earlier} ELSE {later} END"
+        if width is None:
+            return f"CAST({first} AS BIGINT)"
+        offset, size = f"({place} - {_constant(sql, start, axis)})", _constant(sql, width, axis)
+        if axis.key.type is not Type.FLOAT:
+            return f"{first} + {sql.quotient(offset, size)}"
+        # PostgreSQL fails on a quotient that underflows. And 0.3 starts the cell that starts at three times 0.1.
+        further = sql.truncated(f"greatest({offset}, {sql.double(width / 2)}) / {size} + {sql.double(1e-9)}")
+        return f"{first} + {further}"
+
+    return f"(CASE WHEN {_within(sql, value, axis)} THEN greatest(least({among(axis.runs)}, {axis.size - 1}), 0) END)"
 
 
 def numbered(reader: Reader, values: pa.Table) -> str:

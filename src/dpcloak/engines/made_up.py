@@ -41,7 +41,7 @@ def made_up(real: Snapshot, folder: Path, asked: Asked) -> Snapshot:
         picked = np.repeat(np.arange(len(owners)), 1 if single else rng.geometric(1 / ROWS_EACH, len(owners)))
         columns = {
             c: _values(_listed(real, c, facts, compared[name, c]), facts, len(picked), rng)
-            for c, facts in table.columns.items()
+            for c, facts in table.scalars.items()
         }
         for key in catalog.parent_keys(name):
             columns[key] = _numbered(len(picked), table.columns[key].type)

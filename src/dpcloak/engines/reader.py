@@ -14,6 +14,7 @@ from dpcloak.plan.relation import Relation
 Asked = Sequence[tuple[Relation, Sequence[Expr]]]
 """The rows of each of a request's queries, and the values that it takes from them."""
 Result = TypeVar("Result")
+BATCH = 1 << 16
 
 
 class Reader(ABC):
@@ -48,6 +49,10 @@ class Reader(ABC):
     @abstractmethod
     def batches(self, query: str, kinds: Sequence[Type], *, bounded: bool = False) -> Iterator[pa.Table]:
         """The result, a part at a time. `bounded` says that public facts limit its size."""
+
+    @abstractmethod
+    def stream(self, query: str, kinds: Sequence[Type], rows: int = BATCH) -> Iterator[pa.Table]:
+        """All shards' results, at most so many rows at a time."""
 
     @abstractmethod
     def share(self, table: pa.Table) -> str:

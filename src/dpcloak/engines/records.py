@@ -10,9 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dpcloak.catalog.model import Type
-from dpcloak.engines.connection import ARROW_TYPES
-from dpcloak.engines.reader import Reader
-from dpcloak.engines.shards import Shards
+from dpcloak.engines.reader import BATCH, Reader
 from dpcloak.plan.cells import ROW_WEIGHT
 from dpcloak.plan.coding import Coding
 from dpcloak.plan.expression import Expr, columns_in
@@ -37,9 +35,10 @@ class Marginals(Protocol):
 class Records(ABC):
     """A row weighs ROW_WEIGHT, or less, so that one person's rows weigh at most `cap` times that together."""
 
-    def __init__(self, reader: Reader, rows: Relation, cap: int) -> None:
+    def __init__(self, reader: Reader, rows: Relation, cap: int | None) -> None:
+        """Without a `cap`, every row weighs the same."""
         self._reader, self._rows, self._lighter = reader, rows, ""
-        if not reader.has_one_row_each(rows):
+        if cap and not reader.has_one_row_each(rows):
             weight = reader.sql.quotient(f"CAST({cap * ROW_WEIGHT} AS BIGINT)", "count(*)")
             self._lighter = reader.keep(
                 f"SELECT person, {weight} AS w FROM ({reader.rows(rows, [])}) AS own "
@@ -56,6 +55,11 @@ class Records(ABC):
             rows, weight = f"{rows} LEFT JOIN {self._lighter} USING (person)", f"coalesce(w, {weight})"
         return f"SELECT {', '.join(selected)}, {weight} AS w FROM {rows}"
 
+    def stream(self, values: Sequence[Expr], rows: int) -> Iterator[list[pa.Array]]:
+        """The values and then the weights, at most so many rows at a time."""
+        for batch in self._reader.stream(self._weighted(values), [*(v.type for v in values), Type.INT], rows):
+            yield [column.combine_chunks() for column in batch.columns]
+
     @abstractmethod
     def histogram(self, value: Expr, coding: Coding) -> Counts: ...
 
@@ -66,12 +70,9 @@ class Records(ABC):
 class LoadedRecords(Records):
     """Counted in NumPy, which is far quicker for thousands of marginals."""
 
-    _reader: Shards
-
     def _batches(self, values: Sequence[Expr]) -> Iterator[tuple[list[pa.Array], _Weights]]:
-        for batch in self._reader.stream(self._weighted(values)):
-            arrays = [batch.column(i).cast(ARROW_TYPES[value.type]) for i, value in enumerate(values)]
-            yield arrays, batch["w"].to_numpy().astype(np.float64) if self._lighter else None
+        for *arrays, weights in self.stream(values, 2 * BATCH):
+            yield arrays, weights.to_numpy().astype(np.float64) if self._lighter else None
 
     def histogram(self, value: Expr, coding: Coding) -> Counts:
         found = np.zeros(coding.size, dtype=np.int64)

@@ -21,7 +21,7 @@ import pyarrow as pa
 from dpcloak.catalog.model import Catalog, Type
 from dpcloak.engines.connection import ARROW_TYPES, Connection, connect, quoted
 from dpcloak.engines.embedded import DUCKDB
-from dpcloak.engines.reader import Reader, Result
+from dpcloak.engines.reader import BATCH, Reader, Result
 from dpcloak.engines.rows import RowsSql
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
@@ -29,7 +29,7 @@ from dpcloak.plan.expression import Expr
 from dpcloak.plan.relation import Relation
 from dpcloak.plan.uniqueness import is_stored_row_per_person
 
-_BATCH, _KEY_BATCH = 1 << 17, 1 << 20
+_KEY_BATCH = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -119,16 +119,12 @@ class Shards(Reader):
 
     def batches(self, query: str, kinds: Sequence[Type], *, bounded: bool = False) -> Iterator[pa.Table]:
         for batch in self.connection.sql(query).to_arrow_reader(_KEY_BATCH):
-            yield pa.table(
-                [c.cast(ARROW_TYPES[k]) for c, k in zip(batch.columns, kinds, strict=True)],
-                batch.column_names,
-            )
+            yield _typed(batch, kinds)
 
-    def stream(self, query: str) -> Iterator[pa.RecordBatch]:
-        """All shards' results, a part at a time."""
+    def stream(self, query: str, kinds: Sequence[Type], rows: int = BATCH) -> Iterator[pa.Table]:
         statement = self._parsed(query)
         for cursor in self._cursors:
-            yield from cursor.sql(statement).to_arrow_reader(_BATCH)
+            yield from (_typed(batch, kinds) for batch in cursor.sql(statement).to_arrow_reader(rows))
 
     def share(self, table: pa.Table) -> str:
         name = next(self._names)
@@ -139,3 +135,9 @@ class Shards(Reader):
         name = next(self._names)
         self.connection.register(name, table)
         return name
+
+
+def _typed(batch: pa.RecordBatch, kinds: Sequence[Type]) -> pa.Table:
+    return pa.table(
+        [c.cast(ARROW_TYPES[k]) for c, k in zip(batch.columns, kinds, strict=True)], batch.column_names
+    )

@@ -65,7 +65,9 @@ class Snapshot:
 
     def write_manifest(self, connection: Connection, rows: dict[str, int]) -> None:
         """`boundaries` split the largest private table evenly. They are identifiers, so this file is private."""
-        private = [name for name in self.copied if not self.catalog.tables[name].public]
+        private = [
+            name for name in self.copied if not (t := self.catalog.tables[name]).public and not t.apart
+        ]
         largest = max(private, key=rows.__getitem__, default=None)
         boundaries = []
         if largest and (shards := rows[largest] // ROWS_PER_SHARD) > 1:
@@ -78,6 +80,8 @@ class Snapshot:
         )
 
     def boundaries(self) -> list[int] | list[str]:
+        if self.catalog.table_apart:
+            return []
         # Distinct and sorted, since ranges that overlapped would count people twice. Python and DuckDB both order
         # text by code point.
         return sorted(set(json.loads(self.manifest.read_bytes())["boundaries"]))

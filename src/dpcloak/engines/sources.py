@@ -60,7 +60,7 @@ def connected(
     return on_postgres.opened(catalog, public, sources)
 
 
-def records_of(reader: Reader, rows: Relation, cap: int) -> Records:
+def records_of(reader: Reader, rows: Relation, cap: int | None) -> Records:
     if isinstance(reader, Shards):
         return LoadedRecords(reader, rows, cap)
     from dpcloak.engines.remote.records import RemoteRecords

@@ -32,6 +32,12 @@ def cost_from(stored: Json) -> Cost:
     return Cost(Fraction(stored["epsilon"]), Fraction(stored["delta"]), Fraction(stored.get("rho", 0)))
 
 
+def _left(total: Cost, spent: Cost) -> Cost:
+    # A restore may state more spending than the budget had.
+    left = total - spent
+    return Cost(max(left.epsilon, Fraction(0)), max(left.delta, Fraction(0)))
+
+
 @dataclass(frozen=True)
 class Load:
     """The latest `load`. `number` advances with each; nothing here depends on the data."""
@@ -76,14 +82,24 @@ class State:
     pins: dict[str, Json] = field(default_factory=dict)
     load: Load | None = None
     allowances: dict[str, Allowance] = field(default_factory=dict)
+    tables: dict[str, Cost] = field(default_factory=dict)
+    """What was spent on each table that has a budget of its own."""
     leaving: bool = False
     """It is on its way to another place, and must not be used here."""
 
     @property
     def left(self) -> Cost:
-        # A restore may state more spending than the budget had.
-        left = self.total - self.spent
-        return Cost(max(left.epsilon, Fraction(0)), max(left.delta, Fraction(0)))
+        return _left(self.total, self.spent)
+
+    def table_budget(self, name: str) -> tuple[Cost, Cost]:
+        """Its total and what is left. It also bears the spending of such tables that are gone, since it may be
+        one of them under another name."""
+        loaded = self.load.fingerprints if self.load else {}
+        present = {other for other in loaded if "budget" in self.pins[other]} - {name}
+        total = cost_from(self.pins[name]["budget"])
+        return total, _left(
+            total, sum((c for other, c in self.tables.items() if other not in present), Cost())
+        )
 
     def after(self, entry: Json) -> "State":
         match entry["version"], entry["kind"]:
@@ -98,7 +114,10 @@ class State:
                 closed = {
                     name: replace(allowance, closed=True) for name, allowance in self.allowances.items()
                 }
-                return replace(self, spent=self.spent + cost_from(entry["cost"]), allowances=closed)
+                used_up = self._spending(entry.get("tables", {}))
+                return replace(used_up, spent=self.spent + cost_from(entry["cost"]), allowances=closed)
+            case 1, "table-charge":
+                return self._spending({entry["table"]: entry["cost"]})
             case 1, "grant":
                 granted = Allowance(cost_from(entry["cost"]), cost_from(entry["total"]))
                 return replace(self._with(entry["allowance"], granted), spent=self.spent + granted.grant)
@@ -121,6 +140,10 @@ class State:
             case 1, "answer":
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
+
+    def _spending(self, costs: Json) -> "State":
+        added = {name: self.tables.get(name, Cost()) + cost_from(cost) for name, cost in costs.items()}
+        return replace(self, tables=self.tables | added)
 
     def _with(self, name: str, allowance: Allowance) -> "State":
         return replace(self, allowances=self.allowances | {name: allowance})
@@ -148,6 +171,11 @@ class State:
                 "load": self.load and vars(self.load),
                 "allowances": {name: allowance.to_json() for name, allowance in self.allowances.items()},
             }
+            | (
+                {"tables": {name: cost_json(cost) for name, cost in self.tables.items()}}
+                if self.tables
+                else {}
+            )
             | ({"leaving": True} if self.leaving else {})
         )
 
@@ -157,7 +185,8 @@ class State:
         load = Load(**stored["load"]) if stored["load"] else None
         allowances = {name: Allowance.from_json(facts) for name, facts in stored["allowances"].items()}
         total, spent = cost_from(stored["total"]), cost_from(stored["spent"])
-        return cls(stored["id"], total, spent, stored["pins"], load, allowances, "leaving" in stored)
+        tables = {name: cost_from(cost) for name, cost in stored.get("tables", {}).items()}
+        return cls(stored["id"], total, spent, stored["pins"], load, allowances, tables, "leaving" in stored)
 
 
 def now() -> str:

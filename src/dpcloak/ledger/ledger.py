@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from dpcloak.catalog.model import LedgerLink
+from dpcloak.catalog.servers import LedgerLink
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import Json, State, cost_json, digest
 from dpcloak.ledger.memory import Memory
@@ -72,16 +72,23 @@ class Ledger:
         with self.locked() as transaction:
             return transaction.state
 
-    def charge(self, cost: Cost, request: Json, seen: State, allowance: str | None = None) -> str:
-        """Check and debit in one durable transaction. `seen` is the state that the request was planned in."""
+    def charge(
+        self, cost: Cost, request: Json, seen: State, allowance: str | None = None, table: str | None = None
+    ) -> str:
+        """Check and debit in one durable transaction. `seen` is the state that the request was planned in.
+
+        `table` is one that has a budget of its own.
+        """
         with self.locked() as transaction:
             state = transaction.state
             if state.load != seen.load or state.pins != seen.pins:
                 raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
-            require_affordable(cost, state, allowance)
+            require_affordable(cost, state, allowance, table)
             request_id = secrets.token_hex(8)
             facts = {"id": request_id, "cost": cost_json(cost), "request": request}
-            if allowance is None:
+            if table is not None:
+                transaction.append("table-charge", table=table, **facts)
+            elif allowance is None:
                 transaction.append("charge", **facts)
             else:
                 transaction.append("draw", allowance=allowance, **facts)
@@ -100,21 +107,35 @@ class Ledger:
             if not transaction.state.allowance(name).closed:
                 transaction.append("close", allowance=name)
 
-    def keep_answer(self, request_id: str, replay_key: str, content: bytes) -> None:
+    def keep_answer(self, request_id: str, replay_key: str, content: bytes, *, after: int = 0) -> bool:
+        """Unless the request has other than `after` answers. Only a live series ever has several."""
         with self.locked() as transaction:
+            if after and len(_answer_numbers(transaction, request_id)) != after:
+                return False
             transaction.append("answer", id=request_id, replay_key=replay_key, content=digest(content))
             row = {"number": transaction.number, "replay_key": replay_key, "content": content}
             transaction.connection.execute(answers.insert(), row)
+        return True
+
+    def was_restored_since(self, request_id: str) -> bool:
+        with self.locked() as transaction:
+            first = min(_answer_numbers(transaction, request_id))
+            return bool(
+                transaction.read_entries(
+                    entries.c.number > first, entries.c.body.contains('"kind":"restore"')
+                )
+            )
 
     def replay(self, replay_key: str) -> bytes | None:
-        return self._latest_answer(answers.c.replay_key == replay_key)
+        return self._answers(answers.c.replay_key == replay_key, 1)
 
     def latest_with_prefix(self, prefix: str) -> bytes | None:
         """The latest answer whose replay key starts so."""
-        return self._latest_answer((answers.c.replay_key >= prefix) & (answers.c.replay_key < prefix + "z"))
+        return self._answers((answers.c.replay_key >= prefix) & (answers.c.replay_key < prefix + "z"), 1)
 
     def answer(self, request_id: str) -> bytes:
-        if content := self._latest_answer(entries.c.request_id == request_id):
+        """All of the request's answers, end to end."""
+        if content := self._answers(entries.c.request_id == request_id, None):
             return content
         with self.locked() as transaction:
             charged = transaction.read_entries(entries.c.request_id == request_id)
@@ -122,16 +143,16 @@ class Ledger:
             raise Error(f"Request {request_id} was charged but has not finished, so it has no answer.")
         raise Error(f"No request has the id {request_id!r}. `dpcloak ledger` lists them.")
 
-    def _latest_answer(self, condition: sa.ColumnElement[bool]) -> bytes | None:
+    def _answers(self, condition: sa.ColumnElement[bool], last: int | None) -> bytes | None:
         query = sa.select(answers.c.content, entries.c.body).join(
             entries, entries.c.number == answers.c.number
         )
         with self.locked() as transaction:
-            latest = query.where(condition).order_by(answers.c.number.desc()).limit(1)
-            row = transaction.connection.execute(latest).first()
-        if row and json.loads(row.body)["content"] != digest(row.content):
+            latest = query.where(condition).order_by(answers.c.number.desc()).limit(last)
+            rows = transaction.connection.execute(latest).all()
+        if any(json.loads(row.body)["content"] != digest(row.content) for row in rows):
             raise Damaged("holds an answer that was changed")
-        return row.content if row else None
+        return b"".join(row.content for row in reversed(rows)) or None
 
     def history(self) -> list[Json]:
         with self.locked() as transaction:
@@ -145,9 +166,17 @@ class Ledger:
                 transaction.append("raise", total=cost_json(total))
 
 
-def require_affordable(cost: Cost, state: State, allowance: str | None) -> None:
+def _answer_numbers(transaction: Transaction, request_id: str) -> list[int]:
+    query = sa.select(answers.c.number).join(entries, entries.c.number == answers.c.number)
+    return list(transaction.connection.scalars(query.where(entries.c.request_id == request_id)))
+
+
+def require_affordable(cost: Cost, state: State, allowance: str | None, table: str | None = None) -> None:
     left, where, remedy = state.left, "", "run `dpcloak budget raise`"
-    if allowance is not None:
+    if table is not None:
+        left, where = state.table_budget(table)[1], f" for the table {table}"
+        remedy = "raise its `budget` in dpcloak.toml and run `dpcloak ledger amend`"
+    elif allowance is not None:
         held = state.open_allowance(allowance)
         left, where, remedy = held.total - held.spent, f" in the allowance {allowance}", "grant another"
     if not left.covers(cost):

@@ -70,8 +70,11 @@ def copied(source: Transaction, target: sa.Connection) -> Transaction:
     return copy
 
 
-def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost) -> None:
-    """Replace a lost ledger by a backup, or by a new one of size `total`, and record `spent` on top."""
+def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost, tables: dict[str, Cost]) -> None:
+    """Replace a lost ledger by a backup, or by a new one of size `total`, and record `spent` on top.
+
+    `tables` are the budgets of single tables, which count as used up.
+    """
     seen = ledger.store.last_hash()
     if _is_whole(ledger):
         raise Error("The ledger is whole, and restoring would forget later spending. Nothing was changed.")
@@ -94,7 +97,8 @@ def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost) -> No
                     f"What is left of the ledger still shows {known} spent in all, and this would record only "
                     f"{transaction.state.spent + spent}. State more. Nothing was changed."
                 )
-        transaction.append("restore", cost=cost_json(spent), from_backup=bool(source))
+        used_up = {name: cost_json(cost) for name, cost in tables.items()}
+        transaction.append("restore", cost=cost_json(spent), from_backup=bool(source), tables=used_up)
         if not readable.pins.items() <= transaction.state.pins.items():
             transaction.append("pin", tables=readable.pins)
     ledger.high_water.unlink(missing_ok=True)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dpcloak.catalog.file import read_text, validated
-from dpcloak.catalog.model import SCHEMA_NAME, LedgerLink, protected
+from dpcloak.catalog.model import Catalog, name_key, protected
+from dpcloak.catalog.servers import SCHEMA_NAME, LedgerLink
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.ledger import moving, upkeep
 from dpcloak.ledger.entries import Allowance, Json, State, cost_from
@@ -24,10 +25,10 @@ from dpcloak.privacy.costs import (
     checked_epsilon,
     exact,
 )
-from dpcloak.privacy.plain import in_plain_words
+from dpcloak.privacy.plain import in_plain_words, not_covered
 
 
-def report(state: State, household: int) -> dict[str, Any]:
+def report(catalog: Catalog, state: State, household: int) -> dict[str, Any]:
     if not isinstance(household, int) or not 1 <= household <= 1000:
         raise Error(f"A household has from 1 to 1,000 people, not {household}.")
     costs = {"total": state.total, "spent": state.spent, "left": state.left}
@@ -36,15 +37,34 @@ def report(state: State, household: int) -> dict[str, Any]:
         if state.spent.epsilon
         else []
     )
-    return {
-        "epsilon": {name: float(cost.epsilon) for name, cost in costs.items()},
-        "delta": {name: float(cost.delta) for name, cost in costs.items()},
+    apart = {
+        name: table.unit
+        for name, table in catalog.tables.items()
+        if table.apart and name_key(name) in state.pins
+    }
+    return _amounts(costs) | {
         "allowances": [_about_allowance(name, held) for name, held in state.allowances.items()],
-        "tables": [],
+        "tables": [_about_table(state, name, unit) for name, unit in apart.items()],
         "best_guess": {name: best_guess(costs[name]) for name in ("spent", "total")},
-        "meaning": [*meaning, in_plain_words("Once the whole budget is spent", state.total, household)],
+        "meaning": [
+            *meaning,
+            in_plain_words("Once the whole budget is spent", state.total, household),
+            *map(not_covered, apart, apart.values()),
+        ],
         "warnings": weaknesses(state.total),
     }
+
+
+def _amounts(costs: dict[str, Cost]) -> dict[str, Any]:
+    return {
+        part: {name: float(getattr(cost, part)) for name, cost in costs.items()}
+        for part in ("epsilon", "delta")
+    }
+
+
+def _about_table(state: State, name: str, unit: str) -> dict[str, Any]:
+    total, left = state.table_budget(name_key(name))
+    return {"name": name, "unit": unit} | _amounts({"total": total, "spent": total - left, "left": left})
 
 
 def _about_allowance(name: str, held: Allowance) -> dict[str, Any]:
@@ -91,8 +111,8 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
         cost = cost_from(entry["cost"]) if "cost" in entry else Cost()
         line = {key: entry.get(key) for key in ("number", "time", "kind", "id")}
         line |= {"epsilon": float(cost.epsilon), "delta": float(cost.delta), "detail": _detail(entry)}
-        if entry["kind"] == "draw":
-            line |= {"epsilon": 0.0, "delta": 0.0}  # the budget paid at the grant
+        if entry["kind"] in ("draw", "table-charge"):
+            line |= {"epsilon": 0.0, "delta": 0.0}  # not from the workspace's budget
         lines.append(line | {"answered": entry["id"] in answered if "request" in entry else None})
     return lines
 
@@ -109,8 +129,9 @@ def _detail(entry: Json) -> str:
             return f"budget {cost_from(entry['total'])}"
         case "charge":
             return _asked(entry["request"])
-        case "draw":
-            return f"{cost_from(entry['cost'])} from {entry['allowance']}: {_asked(entry['request'])}"
+        case "draw" | "table-charge":
+            payer = entry.get("allowance", "the table's own budget")
+            return f"{cost_from(entry['cost'])} from {payer}: {_asked(entry['request'])}"
         case "grant" | "close":
             return f"allowance {entry['allowance']}"
         case "restore":
@@ -167,7 +188,8 @@ def restore(folder: Folder, backup: Path | None, epsilon: Number, delta: Number 
         )
     ledger = folder.ledger(catalog)
     folder.make_private()
-    upkeep.restore(ledger, backup, total, Cost(spent, spent_delta))
+    own = {name_key(name): table.budget.cost for name, table in catalog.tables.items() if table.budget}
+    upkeep.restore(ledger, backup, total, Cost(spent, spent_delta), own)
 
 
 def move(folder: Folder, variable: str, schema: str) -> None:

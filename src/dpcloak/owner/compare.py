@@ -52,7 +52,7 @@ def compare(
     facts = snapshot.catalog.tables[name]
     keys = snapshot.catalog.identifiers(name)
     progress("Reading the rows")
-    synthetic, notes = _read(given, {c: column for c, column in facts.columns.items() if c not in keys}, name)
+    synthetic, notes = _read(given, {c: column for c, column in facts.scalars.items() if c not in keys}, name)
     names = synthetic.column_names
     if snapshot.catalog.engine.in_place:
         real = pa.concat_tables(

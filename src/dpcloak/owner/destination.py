@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dpcloak.errors import Error
 from dpcloak.owner.folder import Folder
-from dpcloak.pages import require_plots
+from dpcloak.pages import PICTURE_SUFFIXES, require_plots
 
 
 def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
@@ -20,7 +20,7 @@ def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[
         ) from None
     if path.suffix.lower() not in suffixes:
         raise Error(f"Cannot write {wanted}: its name must end in {' or '.join(suffixes)}.")
-    if suffixes == (".html",):
+    if suffixes in ((".html",), PICTURE_SUFFIXES):
         require_plots()
     for name, table in folder.catalog().tables.items():
         source = (folder.path / Path(table.source).expanduser()).resolve()

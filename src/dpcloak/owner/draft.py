@@ -93,7 +93,8 @@ def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mappi
     columns, notes = tomlkit.table(), []
     for header, found in detection.columns.items():
         facts = inline(
-            {"type": str(found.type or Type.TEXT), "date_format": found.date_format, **extra.get(header, {})}
+            {"type": str(found.type or Type.TEXT), "date_format": found.date_format, "length": found.length}
+            | dict(extra.get(header, {}))
         )
         if header not in extra and (reason := detection.left_out_as(header)):
             if found.left_out_as:

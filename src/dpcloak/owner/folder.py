@@ -80,9 +80,14 @@ def require_agreement(catalog: Catalog, state: State) -> None:
     gone = [state.pins[name] for name in sorted(loaded - set(map(name_key, catalog.tables)))]
     for name, table in catalog.tables.items():
         likely = gone[0] if gone and table.protection not in gone else table.protection
-        pinned = state.pins.get(name_key(name), likely)
+        # A weaker unit is never taken on without the owner's word, not even by a new table.
+        pinned = state.pins.get(
+            name_key(name), likely | ({"unit": "person"} if state.pins and table.apart else {})
+        )
         if changed := [
-            f"{key} was {pinned[key]!r}" for key, now in table.protection.items() if now != pinned[key]
+            f"{key} was {pinned.get(key)!r}"
+            for key, now in table.protection.items()
+            if now != pinned.get(key)
         ]:
             raise Error(
                 f"{CATALOG_FILE} changes who is protected in table {name} ({', '.join(changed)}). Undo the edit or, "

@@ -10,8 +10,9 @@ import pyarrow as pa
 import tomlkit
 from tomlkit.items import Table
 
-from dpcloak.catalog.model import Catalog, Engine, find_name
+from dpcloak.catalog.model import Catalog, Type, find_name
 from dpcloak.catalog.names import seems_personal
+from dpcloak.catalog.servers import Engine
 from dpcloak.engines.files.loading import TableReport
 from dpcloak.engines.files.reading import has_file_suffix
 from dpcloak.engines.public import PublicTables
@@ -88,6 +89,8 @@ def complete_table(
     for name, field in fields.items():
         facts = inline({"type": str(field.kind or "text"), **given.get(name, {})})
         reason = "" if field.kind else f"of type {' '.join(field.native.split())}, which dpcloak cannot read"
+        if field.kind is Type.ARRAY and "length" not in facts:
+            reason = "an array whose `length` you must add"
         if seems_personal(name) and name not in wanted.values() and not table.get("public"):
             reason = reason or "likely to name or describe a person"
         if reason:

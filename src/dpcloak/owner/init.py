@@ -11,7 +11,8 @@ import tomlkit
 from tomlkit.items import Table
 
 from dpcloak.catalog.file import CATALOG_FILE, parse_catalog, parse_toml, read_text, validated
-from dpcloak.catalog.model import CATALOG_FORMAT, Engine, LedgerLink, find_name
+from dpcloak.catalog.model import CATALOG_FORMAT, find_name
+from dpcloak.catalog.servers import Engine, LedgerLink
 from dpcloak.engines.files.loading import TableReport
 from dpcloak.engines.files.reading import has_file_suffix
 from dpcloak.errors import Error, invalid_values_refused
@@ -41,6 +42,8 @@ class LoadReport:
 
     tables: list[TableReport]
     notes: list[str] = field(default_factory=list)
+    live: list[str] = field(default_factory=list)
+    """What each live series did."""
 
 
 def table_name(given: str) -> str:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import duckdb
 
-from dpcloak.catalog.model import Catalog, Engine, name_key
+from dpcloak.catalog.model import Catalog, name_key
+from dpcloak.catalog.servers import Engine
 from dpcloak.engines.connection import Connection, connect, quoted
 from dpcloak.engines.files.loading import TableReport, load_table
 from dpcloak.engines.snapshot import Snapshot

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ SAMPLE_ONE_IN = 16
 ROW_WEIGHT = 1 << 20
 """What a whole row weighs in a quantile or a mode."""
 
-_GRID_BITS = 30
 _FLOAT_SLACK = 1 + Fraction(1, 2**40)
 
 
@@ -70,6 +69,52 @@ class KeyBlock:
         return int(self.values.num_rows) + 1
 
 
+class Run(NamedTuple):
+    """From `start` up to the next run's: cells of one width, or a single cell, numbered from `first`."""
+
+    start: float
+    width: float | None
+    first: int
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """A key that is cut into `size` cells, up to and including `last`. Dates count days, and times microseconds."""
+
+    key: Expr
+    size: int
+    runs: tuple[Run, ...]
+    last: float
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The groups of a release: one for each combination of the `axes`, the last fastest, and one for other rows.
+
+    With `steps`, each step has those groups in turn, and rows in no step are left out.
+    """
+
+    axes: tuple[KeyBlock | Numbered, ...]
+    steps: Numbered | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(axis.size - isinstance(axis, KeyBlock) for axis in self.axes)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.sizes) + bool(self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.steps.size, self.width) if self.steps else self.sizes
+
+    @property
+    def keys(self) -> list[Expr]:
+        parts = (*self.axes, *filter(None, [self.steps]))
+        return [part.keys[0] if isinstance(part, KeyBlock) else part.key for part in parts]
+
+
 @dataclass(frozen=True, eq=False)
 class CellSpec:
     """Groups are numbered by selected open key, then by each block in turn, the last block fastest."""
@@ -85,6 +130,8 @@ class CellSpec:
     """For subtotals: a new number for each group."""
     centres: Given | None = None
     """A row for each group, whose columns the cell columns may use."""
+    layout: Layout | None = None
+    """In place of blocks and open keys."""
 
     @property
     def declared_groups(self) -> int:
@@ -147,13 +194,15 @@ class Bound:
     """Scale each person at least as much as that bound does, so that a sum stays in step with its count."""
     whole_numbers: bool = False
     """Nobody is expected to exceed the cap, so a count needs no finer grid. Affects accuracy only."""
+    grid_bits: int = 30
+    """The cap is this many doublings of a step, or a little more. At most 30."""
 
     def norms(self) -> list[Norm]:
         return [self.norm, *(self.weighted_by.norms() if self.weighted_by else [])]
 
     @property
     def step(self) -> float:
-        return 1.0 if self.whole_numbers else power_of_two_below(self.cap) / 2**_GRID_BITS
+        return 1.0 if self.whole_numbers else power_of_two_below(self.cap) / 2**self.grid_bits
 
     @property
     def sensitivity(self) -> int:

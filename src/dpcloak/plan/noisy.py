@@ -35,6 +35,10 @@ class Noisy:
         values, terms = (np.bincount(merged, part, size) for part in (weights * self.values, weights))
         return Noisy(values.astype(np.float64), self.errors, np.maximum(terms, 1.0))
 
+    @property
+    def deviation(self) -> float:
+        return math.hypot(*(noise.deviation * factor for noise, factor in self.errors))
+
     def margin(self, miss: float) -> Any:
         """The error exceeds this with probability at most `miss`."""
         if len(self.errors) > 1 or self.terms is not None:

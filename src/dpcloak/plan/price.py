@@ -74,6 +74,11 @@ class Offer:
         return cls(epsilon**2 / 2 if account.in_rho else epsilon, stated_delta, account)
 
     @property
+    def price(self) -> list[str]:
+        """What makes it the same offer as an earlier one."""
+        return [str(self.amount), str(self.stated_delta)]
+
+    @property
     def delta(self) -> Fraction:
         """The δ that a plan may use: as stated, or in proportion to its share of the account."""
         if self.stated_delta is not None:

@@ -46,14 +46,19 @@ class Allotment:
 
     def deviation(self, share: Fraction) -> float:
         """The noise's standard deviation for each unit of sensitivity, on a fine grid."""
-        return self.noise(share).spread * (1 if self.concentrated else math.sqrt(2))
+        return self.noise(share).deviation
+
+    def pure_epsilon(self, share: Fraction) -> Fraction:
+        """For a mechanism that is ε-DP and nothing better."""
+        amount = share * self.total
+        return rounded_down(math.sqrt(2 * amount)) if self.concentrated else amount
 
     def choice_epsilon(self, share: Fraction) -> Fraction:
         amount = share * self.total
         return rounded_down(math.sqrt(8 * amount)) if self.concentrated else amount
 
-    def choice(self, share: Fraction, *, monotone: bool) -> Exponential:
-        return Exponential(self.choice_epsilon(share), monotone=monotone)
+    def choice(self, share: Fraction, sensitivity: int = 1, *, monotone: bool) -> Exponential:
+        return Exponential(self.choice_epsilon(share), sensitivity, monotone)
 
     def choice_per_group(self, share: Fraction, sensitivity: int, *, monotone: bool) -> ExponentialPerGroup:
         return ExponentialPerGroup(self.choice_epsilon(share), sensitivity, self.norm_order, monotone)

@@ -11,8 +11,9 @@ The one assumption is that numpy's `log` is within 32 units in the last place, w
 import math
 import os
 from collections.abc import Callable, Iterator
-from decimal import Context, Decimal
+from decimal import Context, Decimal, localcontext
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _BITS = 53
 _SLACK = 2.0**-46
 _GAP_SLACK = 2.0**-40
 INT64_SAFE = 2**62
+RAREST = 100
 
 
 def random_bytes(count: int) -> bytes:
@@ -37,6 +39,36 @@ def random_bits(bits: int, size: int) -> NDArray[np.int64]:
     """`size` uniform integers below 2**bits, for 1 <= bits <= 63."""
     words = np.frombuffer(random_bytes(8 * size), dtype=np.uint64)
     return (words >> np.uint64(64 - bits)).view(np.int64)
+
+
+def below(limit: int) -> int:
+    """A uniform integer from zero up to, but not including, `limit`."""
+    bits = limit.bit_length()
+    while (draw := int.from_bytes(random_bytes(bits // 8 + 1)) >> (8 - bits % 8)) >= limit:
+        pass
+    return draw
+
+
+def gaps_between_successes(exponent: Fraction) -> Iterator[int]:
+    """From each success to the next, among coins that come up with probability exp(-exponent).
+
+    A gap is 1 + floor(E / r) for r = -ln(1 - exp(-exponent)), and both are narrowed until they agree on it.
+    The exponent is at most `RAREST`.
+    """
+    while True:
+        for digits, (low, high) in enumerate(_narrowing(int(random_bits(_BITS, 1)[0])), start=2):
+            least, most = _rate(exponent, 20 * digits)
+            if (gap := low // most) == high // least:
+                yield 1 + gap
+                break
+
+
+@lru_cache(maxsize=8)
+def _rate(exponent: Fraction, digits: int) -> tuple[Fraction, Fraction]:
+    # The further digits cover what the subtraction cancels, for a small exponent or a large one.
+    with localcontext(Context(prec=digits + RAREST + len(str(exponent.denominator)))):
+        rate = -Fraction((1 - (-Decimal(exponent.numerator) / exponent.denominator).exp()).ln())
+    return rate * (1 - Fraction(1, 10**digits)), rate * (1 + Fraction(1, 10**digits))
 
 
 def floor_of_exponential(scale: Fraction, size: int) -> Integers:

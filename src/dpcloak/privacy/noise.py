@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from dpcloak.privacy import samplers
-from dpcloak.privacy.entropy import INT64_SAFE
+from dpcloak.privacy.entropy import INT64_SAFE as INT64_SAFE
 from dpcloak.privacy.entropy import Integers as Integers
 
 _ROUND_UP = 1 + 1e-9  # covers the rounding of the float formulas for tails
@@ -46,6 +46,11 @@ class Noise(ABC):
     @abstractmethod
     def smooth_margin(self, miss: float) -> float:
         """The margin of the continuous distribution with the same spread."""
+
+    @property
+    def deviation(self) -> float:
+        """On a fine grid."""
+        return self.spread * (1 if self.epsilon is None else math.sqrt(2))
 
     def margin(self, miss: float) -> int:
         """An m with P(|noise| > m) <= miss."""

@@ -15,6 +15,10 @@ def in_plain_words(subject: str, guarantee: Cost, household: int = HOUSEHOLD) ->
     )
 
 
+def not_covered(table: str, unit: str) -> str:
+    return f"The table {table} is NOT covered at person level: its releases protect one {unit}, on its own budget."
+
+
 def _percent(chance: float) -> str:
     """Rounded up, so that the risk is never understated."""
     decimals = 0 if chance < 0.99 else 1 if chance < 0.999 else 3

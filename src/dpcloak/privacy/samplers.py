@@ -93,7 +93,32 @@ def weighted_position(lengths: Integers, scores: Integers, rate: Fraction, logs:
     return int(lengths[:run].sum() + offset)
 
 
-def _inverted_exactly(prefix: int, lengths: list[int], exponents: list[Fraction]) -> int:
+def index_or_none(exponents: list[Fraction]) -> int | None:
+    """Index i with probability exp(exponents[i]). These add up to at most one, and None has the rest."""
+    ends = [0.0, *itertools.accumulate(math.exp(exponent) for exponent in exponents), 2.0]
+    prefix = int(entropy.random_bits(53, 1)[0])
+    index = bisect.bisect(ends, prefix * 2.0**-53) - 1
+    doubt = (len(exponents) + 2**13) * _INVERSION_SLACK
+    if not ends[index] + doubt < prefix * 2.0**-53 < ends[index + 1] - doubt:
+        index = _inverted_exactly(prefix, [1] * len(exponents), exponents, total=1)
+    return index if index < len(exponents) else None
+
+
+def floor_of_cauchy(scale: Fraction) -> int:
+    """floor(scale |C|) for a Cauchy variate C: the slope of a uniform point in a quarter disc, narrowed as needed."""
+    x, y, side = 0, 0, 1
+    while True:
+        x, y, side = x << 64 | entropy.below(2**64), y << 64 | entropy.below(2**64), side << 64
+        if x * x + y * y >= side * side:
+            x, y, side = 0, 0, 1
+        elif (
+            x and (x + 1) ** 2 + (y + 1) ** 2 <= side * side and scale * y // (x + 1) == scale * (y + 1) // x
+        ):
+            return scale * y // (x + 1)
+
+
+def _inverted_exactly(prefix: int, lengths: list[int], exponents: list[Fraction], total: int = 0) -> int:
+    """Without a `total`, the weights are taken relative to their sum."""
     numerator, bits = prefix, 53
     while True:
         numerator, bits = numerator << 64 | int.from_bytes(entropy.random_bytes(8)), bits + 64
@@ -101,6 +126,9 @@ def _inverted_exactly(prefix: int, lengths: list[int], exponents: list[Fraction]
         with localcontext(Context(prec=bits)):
             weights = ((Decimal(x.numerator) / x.denominator).exp() for x in exponents)
             ends = list(itertools.accumulate(map(operator.mul, lengths, weights)))
-            first, last = (bisect.bisect(ends, ends[-1] * (numerator + step) / 2**bits) for step in (-1, 2))
+            first, last = (
+                bisect.bisect(ends, (Decimal(total) or ends[-1]) * (numerator + step) / 2**bits)
+                for step in (-1, 2)
+            )
         if first == last:
             return first

@@ -1,6 +1,6 @@
 """Writing a release's rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,6 +25,16 @@ def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.Table]) -> N
         with writer:
             for batch in batches:
                 writer.write_table(batch)
+
+
+def reported(
+    batches: Iterable[pa.Table], rows: int, progress: Callable[[str], None] | None
+) -> Iterator[pa.Table]:
+    made = 0
+    for batch in batches:
+        yield batch
+        if progress and (made := made + batch.num_rows) < rows:
+            progress(f"Writing row {made:,} of {rows:,}")
 
 
 def _inert(rows: pa.Table) -> pa.Table:

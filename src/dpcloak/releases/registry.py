@@ -15,23 +15,68 @@ class Method:
     reference: str
 
 
-METHODS = (
-    Method(
-        "synthetic",
-        "aim",
-        "person",
-        True,
-        "McKenna, Mullins, Sheldon and Miklau 2022, AIM: An Adaptive and Iterative Mechanism for Differentially "
-        "Private Synthetic Data",
-    ),
-    Method("synthetic", "mst", "person", False, "McKenna, Miklau and Sheldon 2021, Winning the NIST Contest"),
-    Method(
-        "synthetic",
-        "independent",
-        "person",
-        False,
-        "Dwork, McSherry, Nissim and Smith 2006, Calibrating Noise to Sensitivity in Private Data Analysis",
-    ),
+_CALIBRATING = (
+    "Dwork, McSherry, Nissim and Smith 2006, Calibrating Noise to Sensitivity in Private Data Analysis"
+)
+_CHOOSING = "Hay, Machanavajjhala, Miklau, Chen and Zhang 2016, Principled Evaluation with DPBench"
+_GRIDS = "Qardaji, Yang and Li 2013, Differentially Private Grids for Geospatial Data"
+_SPATIAL = "Cormode, Procopiuc, Srivastava, Shen and Yu 2012, Differentially Private Spatial Decompositions"
+_TRAFFIC = "Fan, Xiong and Sunderam 2013, Differentially Private Multi-dimensional Time Series Release"
+_PROJECTING = "Kenthapadi, Korolova, Mironov and Mishra 2013, Privacy via the Johnson-Lindenstrauss Transform"
+
+# The first of each kind is its default.
+_REFERENCES = {
+    "synthetic": {
+        "aim": "McKenna, Mullins, Sheldon and Miklau 2022, AIM: An Adaptive and Iterative Mechanism for "
+        "Differentially Private Synthetic Data",
+        "mst": "McKenna, Miklau and Sheldon 2021, Winning the NIST Contest",
+        "independent": _CALIBRATING,
+    },
+    "histogram": {
+        "auto": _CHOOSING,
+        "identity": _CALIBRATING,
+        "zoom": f"After {_GRIDS}",
+        "hierarchy": "Hay, Rastogi, Miklau and Suciu 2010, Boosting the Accuracy of Differentially Private Histograms",
+        "dpcube": "Xiao, Xiong, Fan, Goryczka and Li 2014, DPCube",
+        "privelet": "Xiao, Wang and Gehrke 2010, Differential Privacy via Wavelet Transforms",
+        "filter-priority": "Cormode, Procopiuc, Srivastava and Tran 2012, Differentially Private Summaries for "
+        "Sparse Data",
+        "fourier": "Rastogi and Nath 2010, Differentially Private Aggregation of Distributed Time-Series",
+        "php": "Ács, Castelluccia and Chen 2012, Differentially Private Histogram Publishing through Lossy Compression",
+        "dawa": "After Li, Hay, Miklau and Wang 2014, A Data- and Workload-Aware Algorithm for Range Queries",
+        "hdmm": "McKenna, Miklau, Hay and Machanavajjhala 2018, Optimizing Error of High-Dimensional Statistical "
+        "Queries",
+    },
+    "map": {
+        "auto": _CHOOSING,
+        "zoom": f"After {_GRIDS}",
+        "quadtree": _SPATIAL,
+        "kdtree": _SPATIAL,
+        "adaptive-grid": _GRIDS,
+        "privtree": "Zhang, Xiao and Xie 2016, PrivTree",
+        "onthemap": "Machanavajjhala and others 2008, Privacy: Theory meets Practice on the Map",
+    },
+    "series": {
+        "auto": _TRAFFIC,
+        "gaussian": "Canonne, Kamath and Steinke 2020, The Discrete Gaussian for Differential Privacy",
+        "laplace": _CALIBRATING,
+        "kalman": f"After {_TRAFFIC}",
+        "spatial": f"After {_TRAFFIC}",
+        "fast": "Fan and Xiong 2014, An Adaptive Approach to Real-Time Aggregate Monitoring with Differential Privacy",
+        "running-total": "Chan, Shi and Song 2011, Private and Continual Release of Statistics; Fichtenberger, "
+        "Henzinger and Upadhyay 2023, Constant Matters",
+    },
+    "vectors": {
+        "auto": _PROJECTING,
+        "moments": "Dwork, Talwar, Thakurta and Zhang 2014, Analyze Gauss",
+        "compressed-sensing": "Li, Zhang, Winslett and Yang 2011, Compressive Mechanism",
+        "dppro": "After Xu, Ren, Zhang, Qin and Ren 2017, DPPro",
+    },
+}
+METHODS = tuple(
+    Method(kind, name, "value" if name == "dppro" else "person", not place, reference)
+    for kind, named in _REFERENCES.items()
+    for place, (name, reference) in enumerate(named.items())
 )
 
 

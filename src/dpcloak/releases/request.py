@@ -1,51 +1,64 @@
-"""A request for a release, from the options that a user gave."""
+"""From the options that a user gave to an order for their kind of release."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from importlib import import_module
 from typing import Any
 
 from dpcloak.answer import Answer
 from dpcloak.curator.curator import Curator
-from dpcloak.engines.public import PublicTables
 from dpcloak.errors import Error, choices_hint
 from dpcloak.plan.price import Offer
+from dpcloak.releases.order import Order
 from dpcloak.releases.registry import find_method
-from dpcloak.releases.synthetic import run
-from dpcloak.releases.synthetic.plan import MAX_ROWS, Plan, Settings, plan_synthesis, whole
+from dpcloak.releases.result import Destination, FilePath, Release
+from dpcloak.releases.stored import kind_of
 
 _COMMON = ("epsilon", "delta", "share", "allowance", "method")
+_RESULTS = {"synthetic": "SyntheticTable"} | {
+    kind: kind.title() for kind in ("histogram", "map", "series", "vectors")
+}
 
 
-@dataclass(frozen=True)
-class ReleaseRequest:
-    curator: Curator
-    plan: Plan
-    method: str
-    offer: Offer
-    rows: int | None
+def _result(kind: str) -> type[Release]:
+    """Each kind is a package, imported only when it is used. Its `run` has `Settings` and `order`."""
+    result: type[Release] = getattr(import_module(f"dpcloak.releases.{kind}.release"), _RESULTS[kind])
+    return result
 
-    @classmethod
-    def checked(cls, curator: Curator, kind: str, table: str, options: Mapping[str, Any]) -> "ReleaseRequest":
-        method, known = (
-            find_method(kind, options.get("method")),
-            [*_COMMON, *(f.name for f in fields(Settings))],
+
+def take_files(kind: str, options: dict[str, Any], destination: Destination) -> dict[str, FilePath]:
+    """Remove from the options the files to write, and check them."""
+    suffixes = _result(find_method(kind, None).kind)._FILES
+    files = {name: path for name in suffixes if (path := options.pop(name, None)) is not None}
+    if len({destination(path, suffixes[name]) for name, path in files.items()}) < len(files):
+        raise Error("Two of the files to write have one name. Give each its own.")
+    return files
+
+
+def checked(curator: Curator, kind: str, table: str, options: Mapping[str, Any]) -> Order:
+    method = find_method(kind, options.get("method"))
+    module = import_module(f"dpcloak.releases.{kind}.run")
+    known = [*_COMMON, *(field.name for field in fields(module.Settings))]
+    if unknown := sorted(options.keys() - known):
+        raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], known)}")
+    epsilon, delta, share = map(options.get, ("epsilon", "delta", "share"))
+    if (epsilon is None) == (share is None):
+        raise Error("Give one price: --epsilon E, such as 1, or --share S, such as 0.5.")
+    if (apart := curator.snapshot.catalog.table_apart) and kind != "vectors":
+        raise Error(
+            f"The table {apart} protects one value, not a person, so only `release vectors` can read it."
         )
-        if unknown := sorted(options.keys() - known):
-            raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], known)}")
-        epsilon, delta, share = map(options.get, ("epsilon", "delta", "share"))
-        if (epsilon is None) == (share is None):
-            raise Error("Give one price: --epsilon E, such as 1, or --share S, such as 0.5.")
-        settings = Settings(**{k: v for k, v in options.items() if k not in _COMMON and v is not None})
-        plan = plan_synthesis(
-            curator.snapshot.catalog, PublicTables(curator.snapshot.read_public), table, settings
-        )
-        offer = Offer.checked(curator.account, epsilon, delta, share)
-        return cls(curator, plan, method.name, offer, whole(settings.rows, "rows", 1, MAX_ROWS))
+    settings = module.Settings(**{k: v for k, v in options.items() if k not in _COMMON and v is not None})
+    order: Callable[..., Order] = module.order
+    return order(curator, table, method.name, Offer.checked(curator.account, epsilon, delta, share), settings)
 
-    def run(self, *, fresh: bool, progress: Callable[[str], None]) -> Answer:
-        return run.run(
-            self.curator, self.plan, self.method, self.rows, self.offer, fresh=fresh, progress=progress
-        )
 
-    def explain(self) -> dict[str, Any]:
-        return run.explain(self.curator, self.plan, self.method, self.offer)
+def fetched(answers: list[Answer], destination: Destination) -> Release:
+    if not answers[0]._model:
+        receipt_id = answers[0].receipt.id
+        raise Error(
+            f"{receipt_id} is a query, not a release. Fetch it with `dpcloak ledger show {receipt_id}`."
+        )
+    if (kind := kind_of(answers[0])) not in _RESULTS:
+        raise Error("This release was stored by a later dpcloak. Upgrade dpcloak to read it.")
+    return _result(kind)(answers, destination)

@@ -18,7 +18,7 @@ def describing_queries(catalog: Catalog, wanted: str, *, may_select: bool) -> di
     many = table.person_column and not table.one_row_per_person
     people = f", COUNT(DISTINCT {identifier(table.person_column or '')}) AS people" if many else ""
     queries = {f"{name}.*": f"SELECT COUNT(*) AS rows{people} FROM {identifier(name)}"}
-    for column, facts in table.columns.items():
+    for column, facts in table.scalars.items():
         if column not in catalog.identifiers(name):
             queries[column] = _about(identifier(name), identifier(column), facts, may_select)
     return queries

@@ -67,6 +67,14 @@ def about_domain(
     connection: Connection, stored: str, name: str, facts: Column, layout: TextFormat
 ) -> Iterator[str]:
     column, checks = identifier(name), {}
+    if facts.length:
+        stored, facts = (
+            f"(SELECT unnest({column}) AS {column} FROM {stored})",
+            facts.model_copy(update={"type": Type.FLOAT}),
+        )
+        unknown = f"SELECT count(*) FROM {stored} WHERE NOT coalesce(isfinite({column}), false)"
+        if count := one_row(connection, unknown)[0]:
+            yield f"{count:,} entries of the arrays in {name} are not numbers. They count as missing."
     if facts.type in MOMENTS and "%y" in (written := facts.date_format or layout.date_format or ""):
         first, last = one_row(connection, f"SELECT min({column}), max({column}) FROM {stored}")
         yield (

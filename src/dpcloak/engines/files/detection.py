@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dpcloak.catalog.model import MOMENTS, NUMBERS, TextFormat, Type
+from dpcloak.catalog.model import MAX_ARRAY_LENGTH, MOMENTS, NUMBERS, TextFormat, Type
 from dpcloak.catalog.names import seems_personal
 from dpcloak.engines.connection import Connection
 from dpcloak.engines.files import parsing
@@ -42,6 +42,7 @@ class Detected:
     """None for a kind of value that dpcloak cannot hold."""
     date_format: str | None = None
     left_out_as: str | None = None
+    length: int | None = None
 
 
 @dataclass
@@ -237,7 +238,26 @@ class Detection:
             f"--date-format '{first}' or --date-format '{second}' (in dpcloak.toml, `csv.date_format`)."
         )
 
+    def _array_length(self, column: RawColumn) -> int | None:
+        """If most cells are lists of numbers, all as long."""
+        if text := self.texts.get(column.header):
+            if text.count(r"regexp_matches(v, '^[\[{][-+\[\]{}\s\d.,;eE]*\d')") <= text.cells / 2:
+                return None
+            sizes = f"SELECT list_count({parsing.listed('v')}) AS size, n FROM {text.table}"
+        elif parsing.holds_arrays(column):
+            sizes = f"SELECT len({parsing.cleaned(column, [])}) AS size, 1 AS n FROM {self.raw.rows}"
+        else:
+            return None
+        shares = (
+            f"SELECT size, sum(n) / sum(sum(n)) OVER () AS share FROM ({sizes}) WHERE size > 0 GROUP BY 1"
+        )
+        usual = f"SELECT min(size) FROM ({shares}) WHERE share >= {_FITS} AND size <= {MAX_ARRAY_LENGTH}"
+        length: int | None = self.connection.execute(usual).fetchall()[0][0]
+        return length
+
     def _remaining(self, column: RawColumn) -> Detected:
+        if column.header != self.person and (length := self._array_length(column)):
+            return Detected(Type.ARRAY, length=length)
         if column.header in self.texts:
             text = self.texts[column.header]
             if text.cells and text.count("lower(v) IN ('true', 'false')") == text.cells:
@@ -264,7 +284,7 @@ class Detection:
     def left_out_as(self, header: str) -> str | None:
         """Why a draft should not offer this column, if it should not."""
         if self.columns[header].type is None:
-            return "holding lists or other values that dpcloak cannot read"
+            return "holding uneven or very long lists, or other values that dpcloak cannot read"
         if header != self.person and seems_personal(header):
             return "likely to name or describe a person"
         return self.columns[header].left_out_as

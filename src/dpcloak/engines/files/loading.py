@@ -68,7 +68,10 @@ def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, not
         source = raw.column(name)
         marks = parsing.missing_marks(column, table.csv, is_person=name == table.person_column)
         cleaned.append(f"{parsing.cleaned(source, marks)} AS c{index}")
-        typed.append(parsing.parsed(f"c{index}", parsing.stored_type(source), column, table.csv))
+        if column.length:
+            typed.append(parsing.array(source, f"c{index}", column.length))
+        else:
+            typed.append(parsing.parsed(f"c{index}", parsing.stored_type(source), column, table.csv))
     kind = kind_of(raw.path)
     short = f"{raw.columns[-1].sql} IS NULL" if kind == "csv" and raw.columns[-1].header else "false"
     breaks = (
@@ -139,15 +142,16 @@ def _about_cells(connection: Connection, rows: str, file: str, table: Table) -> 
     for (name, column), good, bad, example in zip(
         table.columns.items(), *(found[n::3] for n in range(3)), strict=True
     ):
-        misfit = (
-            f"{file}: {bad:,} cells of {name} are not of type {column.type}, such as {str(example)[:40]!r}."
-        )
+        wanted = f"arrays of {column.length:,} numbers" if column.length else f"of type {column.type}"
+        misfit = f"{file}: {bad:,} cells of {name} are not {wanted}, such as {str(example)[:40]!r}."
         if bad > good:
             setting = (
                 "`csv.date_format`"
                 if column.type in MOMENTS
                 else "`csv.decimal`"
                 if column.type in NUMBERS
+                else "its `length`"
+                if column.length
                 else "the file"
             )
             raise Error(f"{misfit} That is most of them. Correct its `type` in dpcloak.toml, or {setting}.")

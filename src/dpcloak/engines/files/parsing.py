@@ -1,5 +1,7 @@
 """SQL that turns a raw cell into a typed value, or into NULL. `init` and `load` share it, so they agree."""
 
+from dataclasses import replace
+
 from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, TextFormat, Type
 from dpcloak.engines.connection import SQL_TYPES, quoted
 from dpcloak.engines.files.reading import RawColumn
@@ -51,6 +53,11 @@ def stored_type(raw: RawColumn) -> Type | None:
     return {"BOOLEAN": Type.BOOL, "DATE": Type.DATE}.get(raw.type)
 
 
+def holds_arrays(raw: RawColumn) -> bool:
+    """Whether the file itself says that the column has lists of numbers, or lists of those."""
+    return raw.type.endswith("]") and stored_type(replace(raw, type=raw.type.partition("[")[0])) in NUMBERS
+
+
 def trimmed(sql: str) -> str:
     # Trimming a set of characters is slow, and most cells start and end with a plain one.
     plain = f"ascii({sql}) BETWEEN 33 AND 126 AND ascii(right({sql}, 1)) BETWEEN 33 AND 126"
@@ -68,6 +75,9 @@ def cleaned(raw: RawColumn, marks: list[str]) -> str:
     """The cell without surrounding spaces; NULL if it says that it is missing."""
     if kind := stored_type(raw):
         return within_type(raw.sql, kind) if kind is Type.FLOAT else raw.sql
+    if holds_arrays(raw):
+        depth = raw.type.count("[")
+        return "flatten(" * (depth - 1) + f"CAST({raw.sql} AS DOUBLE{'[]' * depth})" + ")" * (depth - 1)
     text = trimmed(raw.sql if raw.type == "VARCHAR" else f"CAST({raw.sql} AS VARCHAR)")
     return f"CASE WHEN {text} NOT IN ({', '.join(map(quoted, marks))}) THEN {text} END"
 
@@ -90,6 +100,19 @@ def parsed(cell: str, stored: Type | None, column: Column, layout: TextFormat) -
     if kind in MOMENTS:
         return f"CAST({moment(text, column.date_format or layout.date_format)} AS {SQL_TYPES[kind]})"
     return boolean(text) if kind is Type.BOOL else text
+
+
+def array(raw: RawColumn, cell: str, length: int) -> str:
+    """A cleaned cell as that many numbers. NULL if it has more or fewer."""
+    if not holds_arrays(raw):
+        cell = listed(f"CAST({cell} AS VARCHAR)")
+    return f"CASE WHEN len({cell}) = {length} THEN {cell} END"
+
+
+def listed(text: str) -> str:
+    """From [1, 2], {1,2} or [[1 2] [3 4]], as JSON, PostgreSQL and NumPy write them."""
+    bare = rf"trim(regexp_replace({text}, '[\[\]{{}}()\s]+', ' ', 'g'))"
+    return rf"TRY_CAST(regexp_split_to_array({bare}, ' ?[,;] ?| ') AS DOUBLE[])"
 
 
 def number(text: str, decimal: str, kind: Type) -> str:

@@ -17,8 +17,8 @@ from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.postgres import tables
 from dpcloak.engines.postgres.dialect import POSTGRES
 from dpcloak.engines.public import PublicTables
-from dpcloak.engines.reader import Asked, Result
-from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
+from dpcloak.engines.reader import BATCH, Asked, Result
+from dpcloak.engines.remote.reader import RemoteReader, table_of
 from dpcloak.engines.remote.tables import Found
 from dpcloak.errors import Error
 from dpcloak.postgres import connect
@@ -151,14 +151,17 @@ class PostgresReader(RemoteReader):
                     whole.write(part)
         return name
 
-    def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]:
+    def _batches(self, query: str, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
         # A cursor on the server holds the rest of the result there, but runs no parallel plan.
-        with self._lead.cursor("" if bounded else f"dpcloak_{next(self._names)}") as cursor:
+        with self._lead.cursor("" if size is None else f"dpcloak_{next(self._names)}") as cursor:
             cursor.execute(query.encode())
-            while rows := cursor.fetchmany(BATCH):
+            while rows := cursor.fetchmany(size or BATCH):
                 yield table_of(rows, schema)
 
     def _inline(self, table: pa.Table) -> str:
+        if not table.num_rows:  # unnest cannot give a column of arrays
+            nulls = (f"{POSTGRES.literal(None, _KINDS[own.type])} AS {own.name}" for own in table.schema)
+            return f"(SELECT {', '.join(nulls)} LIMIT 0)"
         arrays = (POSTGRES.array(values.to_pylist(), _KINDS[values.type]) for values in table.columns)
         return f"(SELECT * FROM unnest({', '.join(arrays)}) AS listed({', '.join(table.column_names)}))"
 

@@ -95,6 +95,10 @@ def _field(column: str, native: str, base: str, *, exact: bool, unique: bool) ->
         case "numeric":
             value = f"CASE WHEN abs({column}) < 1e-300 THEN 0 ELSE {POSTGRES.real(column)} END"
             return Field(native, Type.FLOAT, where(f"abs({column}) < 1e308", value))
+        case "_float4" | "_float8" | "_int2" | "_int4" | "_int8":
+            # Flat, since one row's array may have more dimensions than the others'.
+            flat = f"ARRAY(SELECT {POSTGRES.real(f'unnest({column})')})"
+            return Field(native, Type.ARRAY, where(f"{column} IS NOT NULL", flat))
         case "bool":
             return Field(native, Type.BOOL, column)
         case "text" | "varchar" | "bpchar" | "uuid" | "enum" | "citext":

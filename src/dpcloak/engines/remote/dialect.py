@@ -47,9 +47,8 @@ class RemoteDialect(Syntax):
         """In a SELECT list: a row for each value."""
 
     def type_name(self, kind: Type) -> str:
-        return {Type.FLOAT: self.double_type, Type.TEXT: self.text_type, Type.BOOL: "BOOLEAN"}.get(
-            kind, "BIGINT"
-        )
+        names = {Type.FLOAT: self.double_type, Type.TEXT: self.text_type, Type.BOOL: "BOOLEAN"}
+        return (names | {Type.ARRAY: f"{self.double_type}[]"}).get(kind, "BIGINT")
 
     def literal(self, value: Any, kind: Type) -> str:
         if value is None:
@@ -62,6 +61,9 @@ class RemoteDialect(Syntax):
             case Type.BOOL:
                 return str(bool(value)).lower()
         return big(f"'{moments.number_of(value) if kind in MOMENTS else int(value)}'")
+
+    def place(self, sql: str, kind: Type) -> str:
+        return f"({sql} - {moments.EPOCH[kind]})" if kind in MOMENTS else sql
 
     def value(self, expr: Expr) -> str:
         sql = self._operation(expr, [*map(self.value, expr.args)])

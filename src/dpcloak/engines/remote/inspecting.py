@@ -70,6 +70,9 @@ def _domain_tests(reader: RemoteReader, column: str, facts: Column, value: str) 
     def written(constant: object) -> str:
         return reader.sql.literal(constant, facts.type)
 
+    if facts.length:
+        what = f"arrays in {column} do not have {facts.length:,} numbers. They are NULL."
+        return {what: f"{value} IS NOT NULL AND cardinality({value}) <> {facts.length}"}
     tests = {}
     if facts.values:
         what = f"values of {column} are not among its `values`. Grouping puts them in the NULL group."

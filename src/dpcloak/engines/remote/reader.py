@@ -12,7 +12,7 @@ import pyarrow as pa
 from dpcloak.catalog.model import Catalog, Type
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.public import PublicTables
-from dpcloak.engines.reader import Asked, Reader, Result
+from dpcloak.engines.reader import BATCH, Asked, Reader, Result
 from dpcloak.engines.remote import moments
 from dpcloak.engines.remote.dialect import RemoteDialect
 from dpcloak.engines.remote.rows import RemoteRows
@@ -23,7 +23,6 @@ from dpcloak.plan.expression import Expr, columns_in
 from dpcloak.plan.relation import Relation, Scan, unfiltered
 
 MAX_PUBLIC_ROWS = 1_000_000
-BATCH = 1 << 16
 _TRANSFERRED = ARROW_TYPES | dict.fromkeys(moments.EPOCH, pa.int64())
 _Use = tuple[Scan, list[str], Sequence[Expr]]
 
@@ -76,7 +75,8 @@ class RemoteReader(Reader):
         """Raise what the engine has against a query, without reading a row."""
 
     @abstractmethod
-    def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]: ...
+    def _batches(self, query: str, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
+        """Of `size` rows. None says that public facts limit the whole result."""
 
     @abstractmethod
     def _inline(self, table: pa.Table) -> str: ...
@@ -230,8 +230,14 @@ class RemoteReader(Reader):
         return self._inline(pa.table(columns, names=table.column_names))
 
     def batches(self, query: str, kinds: Sequence[Type], *, bounded: bool = False) -> Iterator[pa.Table]:
+        return self._decoded(query, kinds, None if bounded else BATCH)
+
+    def stream(self, query: str, kinds: Sequence[Type], rows: int = BATCH) -> Iterator[pa.Table]:
+        return self._decoded(f"SELECT * FROM {self.gather(query)}", kinds, rows)
+
+    def _decoded(self, query: str, kinds: Sequence[Type], size: int | None) -> Iterator[pa.Table]:
         schema = pa.schema((f"x{index}", _TRANSFERRED[kind]) for index, kind in enumerate(kinds))
-        for batch in self._batches(query, schema, bounded=bounded):
+        for batch in self._batches(query, schema, size):
             yield pa.table([*map(moments.decoded, batch.columns, kinds)], names=schema.names)
 
 

@@ -75,7 +75,7 @@ class _Coded:
 
 
 def _code(sql: RemoteDialect, value: str, kind: Type, coding: Coding) -> str:
-    place = sql.real(f"({value} - {moments.EPOCH[kind]})" if kind in moments.EPOCH else value)
+    place = sql.real(sql.place(value, kind))
     place = f"({place} / {sql.double(1e6)})" if kind is Type.TIMESTAMP else place
     match coding:
         case Bins(leaves, of_leaf):

@@ -99,7 +99,7 @@ def bound(sql: RemoteDialect, catalog: Catalog, name: str, found: Found) -> Boun
 
 def _converts(source: Type, target: Type) -> bool:
     alike = any(source in kinds and target in kinds for kinds in ((*NUMBERS, Type.BOOL), MOMENTS))
-    return alike or Type.TEXT in (source, target)
+    return source is target or alike or (Type.TEXT in (source, target) and Type.ARRAY not in (source, target))
 
 
 def _converted(sql: RemoteDialect, value: str, source: Type, target: Type) -> str:

@@ -22,7 +22,7 @@ from dpcloak.catalog.model import Catalog
 from dpcloak.engines.files.reading import has_file_suffix
 from dpcloak.engines.public import PublicTables
 from dpcloak.engines.reader import Asked
-from dpcloak.engines.remote.reader import BATCH, RemoteReader, table_of
+from dpcloak.engines.remote.reader import RemoteReader, table_of
 from dpcloak.engines.remote.tables import Found
 from dpcloak.engines.spark import tables
 from dpcloak.engines.spark.dialect import SPARK
@@ -109,13 +109,13 @@ class SparkReader(RemoteReader):
     def fetch(self, query: str) -> list[tuple[Any, ...]]:
         return [*map(tuple, self._session.sql(query).collect())]
 
-    def _batches(self, query: str, schema: pa.Schema, *, bounded: bool) -> Iterator[pa.Table]:
+    def _batches(self, query: str, schema: pa.Schema, size: int | None) -> Iterator[pa.Table]:
         frame = self._session.sql(query).toDF(*schema.names)
-        if bounded:
+        if size is None:
             yield frame.toArrow().cast(schema)
             return
         rows = frame.toLocalIterator()
-        while batch := [*itertools.islice(rows, BATCH)]:
+        while batch := [*itertools.islice(rows, size)]:
             yield table_of(batch, schema)
 
     def _inline(self, table: pa.Table) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from dpcloak.catalog.model import Engine
+from dpcloak.catalog.servers import Engine
 from dpcloak.errors import Error
 from dpcloak.postgres import url_in
 

@@ -27,6 +27,8 @@ def field(column: str, kind: types.DataType, timezone: str) -> Field:
             # NaN counts as greater than every number.
             value = SPARK.real(column)
             return Field(native, Type.FLOAT, where(f"abs({value}) <= 1.7976931348623157e308", value))
+        case types.ArrayType() if isinstance(kind.elementType, types.NumericType):
+            return Field(native, Type.ARRAY, f"CAST({column} AS ARRAY<DOUBLE>)")
         case types.BooleanType():
             return Field(native, Type.BOOL, column)
         case types.StringType() | types.CharType() | types.VarcharType():

@@ -12,10 +12,11 @@ from dpcloak.privacy.costs import WEAK_EPSILON
 from dpcloak.releases.graphical.evidence import Evidence
 from dpcloak.releases.graphical.model import Model
 from dpcloak.releases.graphical.tables import Scope
+from dpcloak.releases.options import MAX_ROWS
 from dpcloak.releases.synthetic.binning import Counted
 from dpcloak.releases.synthetic.columns import Decoder
 from dpcloak.releases.synthetic.generator import Generator
-from dpcloak.releases.synthetic.plan import MAX_ROWS, Plan
+from dpcloak.releases.synthetic.plan import Plan
 
 _MISS = 0.05
 _POOR = 0.15

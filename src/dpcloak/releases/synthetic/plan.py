@@ -1,35 +1,31 @@
 """A request for a synthetic table, checked against the catalog. Every refusal happens here."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from dpcloak.catalog.model import MOMENTS, NUMBERS, Catalog, Column, Type, find_name
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Catalog, Column, Type
 from dpcloak.catalog.names import seems_identifying
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.public import PublicTables
-from dpcloak.errors import Error, choices_hint
+from dpcloak.errors import Error
 from dpcloak.plan.coding import from_axis, on_axis
 from dpcloak.plan.expression import Expr, column, literal, test
 from dpcloak.plan.relation import Scan
 from dpcloak.releases.graphical.tables import Scope
+from dpcloak.releases.options import Names, listed_items, named_column, named_columns, whole
 from dpcloak.sql.conditions import bind_condition
 
 MAX_COLUMNS = 100
 MAX_DECLARED_BINS = 200
 MAX_LISTED = 200
 MAX_MARGINAL_COLUMNS = 4
-MAX_ROWS = 10**9
 CELL_LIMITS = (1000, 20_000_000)
 _FEW_VALUES = 128
 """A declared range with no more values than this is measured value by value."""
-
-Names = str | Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -99,9 +95,9 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
     name = catalog.private_table(wanted)
     table = catalog.tables[name]
     keys = catalog.identifiers(name)
-    named = None if settings.columns is None else _found(settings.columns, table.columns)
-    excluded = _found(settings.exclude, table.columns)
-    chosen = [c for c in table.columns if (named is None or c in named) and c not in excluded]
+    named = None if settings.columns is None else named_columns(settings.columns, table.scalars)
+    excluded = named_columns(settings.exclude, table.columns)
+    chosen = [c for c in table.scalars if (named is None or c in named) and c not in excluded]
     names = [c for c in chosen if c not in keys]
     if not 1 <= len(names) <= MAX_COLUMNS:
         raise Error(
@@ -114,11 +110,11 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
         _require_modelled(sources)
     kinds = {source.name: source.facts.type for source in sources}
     # A declared rule about a column that is left out has nothing to act on.
-    every = {c: facts.type for c, facts in table.columns.items()}
+    every = {c: facts.type for c, facts in table.scalars.items()}
     declared = [
         t for t in table.impossible if {c.value for c in bind_condition(t, every).columns()} <= {*kinds}
     ]
-    rules = _few([*declared, *_listed(settings.impossible)], "impossible combinations")
+    rules = _few([*declared, *listed_items(settings.impossible)], "impossible combinations")
     cap = whole(settings.max_rows, "max_rows", 1, 2**20)
     return Plan(
         name,
@@ -127,45 +123,21 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
         tuple(c for c in chosen if c in keys),
         1 if table.one_row_per_person else cap,
         table.one_row_per_person,
-        None if settings.target is None else names.index(_one(settings.target, names)),
+        None if settings.target is None else names.index(named_column(settings.target, names)),
         tuple(dict.fromkeys(_scope(marginal, names) for marginal in _few(settings.marginals, "marginals"))),
         {text: bind_condition(text, kinds) for text in rules},
         whole(settings.max_cells, "max_cells", *CELL_LIMITS),
     )
 
 
-def whole(number: int | None, name: str, least: int, most: int) -> int | None:
-    is_whole = isinstance(number, Integral) and not isinstance(number, bool)
-    if number is not None and not (is_whole and least <= number <= most):
-        raise Error(f"{name} must be a whole number from {least:,} to {most:,}. Or leave it out.")
-    return None if number is None else int(number)
-
-
-def _listed(texts: Any) -> list[Any]:
-    return list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
-
-
 def _few(items: Any, what: str) -> list[Any]:
-    if len(items := _listed(items)) > MAX_LISTED:
+    if len(items := listed_items(items)) > MAX_LISTED:
         raise Error(f"Give at most {MAX_LISTED} {what}, not {len(items):,}.")
     return list(items)
 
 
-def _one(wanted: object, names: Iterable[str]) -> str:
-    if not (found := find_name(str(wanted), names)):
-        raise Error(f"There is no column {wanted} to use here. {choices_hint(str(wanted), names)}")
-    return found
-
-
-def _found(wanted: Names, names: Iterable[str]) -> list[str]:
-    """Each text is one name, or several with commas between them."""
-    texts = [str(text) for text in _listed(wanted)]
-    parts = [p for t in texts for p in ([t] if find_name(t, names) else re.split(r"\s*,\s*", t)) if p.strip()]
-    return [_one(part, names) for part in parts]
-
-
 def _scope(marginal: Names, names: list[str]) -> Scope:
-    scope = tuple(sorted({names.index(name) for name in _found(marginal, names)}))
+    scope = tuple(sorted({names.index(name) for name in named_columns(marginal, names)}))
     if not 1 <= len(scope) <= MAX_MARGINAL_COLUMNS:
         raise Error(f"A marginal has from 1 to {MAX_MARGINAL_COLUMNS} columns, as in age,sex.")
     return scope

@@ -1,39 +1,29 @@
 """A synthetic table as its users hold it."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from dpcloak.answer import Answer, Tabular, price_line
-from dpcloak.releases.files import TABLE_SUFFIXES, write_table
+from dpcloak.answer import Answer
+from dpcloak.releases.files import TABLE_SUFFIXES, reported, write_table
+from dpcloak.releases.options import MAX_ROWS, whole
+from dpcloak.releases.result import Destination, FilePath, Progress, Release
 from dpcloak.releases.synthetic.generator import Generator
-from dpcloak.releases.synthetic.plan import MAX_ROWS, whole
-
-_Path = str | os.PathLike[str]
-_Progress = Callable[[str], None] | None
-Destination = Callable[[_Path, tuple[str, ...]], Path]
-"""Checks that a file with one of these suffixes can be written there, and that nothing would be lost."""
 
 
-class SyntheticTable(Tabular):
+class SyntheticTable(Release):
     """Rows drawn from a paid-for model. Everything here is public, and none of it costs anything more."""
 
-    def __init__(self, answer: Answer, destination: Destination, rows: int | None = None) -> None:
-        self._answer, self._destination = answer, destination
-        self._generator = Generator.loads(answer._model)
-        self._rows: int = self._generator.about["rows"] if rows is None else rows
-        self.receipt, self.warnings = answer.receipt, answer.warnings
+    _FILES: ClassVar = {"out": TABLE_SUFFIXES, "report": (".html",)}
 
-    @classmethod
-    def _as_first_written(cls, answer: Answer, destination: Destination) -> "SyntheticTable":
-        release = cls(answer, destination)
-        release._rows = release._generator.about["asked_rows"] or release._rows
-        return release
+    def __init__(self, answers: list[Answer], destination: Destination) -> None:
+        super().__init__(answers, destination)
+        self._answer = answer = answers[0]
+        self._generator = Generator.loads(answer._model)
+        self._rows: int = self._generator.about["asked_rows"] or self._generator.about["rows"]
 
     @cached_property
     def table(self) -> pa.Table:
@@ -49,17 +39,22 @@ class SyntheticTable(Tabular):
         """New rows from the same model, optionally those that meet a SQL condition."""
         return self._joined(self._generator.batches(self._count(rows), where))
 
-    def save(self, path: _Path, *, progress: _Progress = None) -> None:
+    def save(self, path: FilePath, *, progress: Progress | None = None) -> None:
         """Write `table` as CSV, TSV or Parquet, by the path's suffix."""
         self._write(path, self._generator.batches(self._rows, repeatable=True), self._rows, progress)
 
     def save_sample(
-        self, path: _Path, rows: int | None = None, *, where: str | None = None, progress: _Progress = None
+        self,
+        path: FilePath,
+        rows: int | None = None,
+        *,
+        where: str | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """Write a `sample`, which need not fit in memory."""
         self._write(path, self._generator.batches(self._count(rows), where), self._count(rows), progress)
 
-    def save_report(self, path: _Path) -> None:
+    def save_report(self, path: FilePath) -> None:
         """Write one offline HTML page on how far the rows can be trusted. It may be published with them."""
         from dpcloak.pages import write_page
         from dpcloak.releases.synthetic.report import report
@@ -81,11 +76,22 @@ class SyntheticTable(Tabular):
             "receipt": asdict(self.receipt),
         }
 
-    def __repr__(self) -> str:
-        size = f"{self._rows:,} synthetic rows of {', '.join(self._generator.schema.names)}"
-        return "\n".join(
-            [size, *(f"Warning: {warning}" for warning in self.warnings), price_line(self.receipt)]
+    def _summary(self) -> str:
+        return f"{self._rows:,} synthetic rows of {', '.join(self._generator.schema.names)}"
+
+    def _record(self) -> dict[str, Any]:
+        about, pairs = (
+            self._generator.about,
+            [m["distance"] for m in self.marginals if len(m["columns"]) == 2],
         )
+        return {
+            "id": self.receipt.id,
+            "table": about["table"],
+            "method": about["method"],
+            "rows": self._rows,
+            "columns": len(self._generator.columns),
+            "pair_distance": round(sum(pairs) / len(pairs), 3) if pairs else None,
+        }
 
     def _count(self, rows: int | None) -> int:
         return whole(rows, "rows", 1, MAX_ROWS) or int(self._generator.about["rows"])
@@ -93,12 +99,9 @@ class SyntheticTable(Tabular):
     def _joined(self, batches: Iterator[pa.Table]) -> pa.Table:
         return pa.concat_tables([self._generator.schema.empty_table(), *batches])
 
-    def _write(self, path: _Path, batches: Iterator[pa.Table], rows: int, progress: _Progress) -> None:
-        def reported() -> Iterator[pa.Table]:
-            made = 0
-            for batch in batches:
-                yield batch
-                if progress and (made := made + batch.num_rows) < rows:
-                    progress(f"Writing row {made:,} of {rows:,}")
-
-        write_table(self._destination(path, TABLE_SUFFIXES), self._generator.schema, reported())
+    def _write(
+        self, path: FilePath, batches: Iterator[pa.Table], rows: int, progress: Progress | None
+    ) -> None:
+        write_table(
+            self._destination(path, TABLE_SUFFIXES), self._generator.schema, reported(batches, rows, progress)
+        )

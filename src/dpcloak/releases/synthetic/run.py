@@ -1,22 +1,54 @@
 """One request for a synthetic table, from its price to its stored answer."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from dpcloak.answer import Answer
 from dpcloak.curator.curator import Curator
 from dpcloak.curator.session import Session
+from dpcloak.engines.public import PublicTables
 from dpcloak.errors import Error
 from dpcloak.plan.cells import CellSpec
 from dpcloak.plan.price import WHOLE, Offer, Terms
+from dpcloak.releases.options import MAX_ROWS, whole
+from dpcloak.releases.order import Order
+from dpcloak.releases.result import Destination
 from dpcloak.releases.synthetic import shares
 from dpcloak.releases.synthetic.findings import answer_for
 from dpcloak.releases.synthetic.measuring import measure
 from dpcloak.releases.synthetic.methods import Progress
-from dpcloak.releases.synthetic.plan import Plan, Source
+from dpcloak.releases.synthetic.plan import Plan, Settings, Source, plan_synthesis
+from dpcloak.releases.synthetic.release import SyntheticTable
 from dpcloak.releases.wallet import Wallet
 
 
-def run(
+@dataclass(frozen=True)
+class Synthesis(Order):
+    plan: Plan
+    rows: int | None
+
+    def explain(self) -> dict[str, Any]:
+        return _explain(self.curator, self.plan, self.method, self.offer)
+
+    def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> SyntheticTable:
+        answer = _run(
+            self.curator, self.plan, self.method, self.rows, self.offer, fresh=fresh, progress=progress
+        )
+        release = SyntheticTable([answer], destination)
+        release._rows = release._count(
+            self.rows
+        )  # a stored answer may have been asked for with another number
+        return release
+
+
+def order(curator: Curator, table: str, method: str, offer: Offer, settings: Settings) -> Synthesis:
+    plan = plan_synthesis(
+        curator.snapshot.catalog, PublicTables(curator.snapshot.read_public), table, settings
+    )
+    return Synthesis(curator, method, offer, plan, whole(settings.rows, "rows", 1, MAX_ROWS))
+
+
+def _run(
     curator: Curator,
     plan: Plan,
     method: str,
@@ -27,7 +59,7 @@ def run(
     progress: Progress,
 ) -> Answer:
     request = {"kind": "synthetic", "method": method, **plan.shape}
-    replay_key = curator.replay_key(request, [str(offer.amount), str(offer.stated_delta)])
+    replay_key = curator.replay_key(request, offer.price)
     if not fresh and (stored := curator.replay(replay_key)):
         return stored[0]
 
@@ -40,7 +72,7 @@ def run(
     return curator.release(request, replay_key, _terms(plan, method, offer), synthesise, asked)[0]
 
 
-def explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[str, Any]:
+def _explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[str, Any]:
     terms, unit = _terms(plan, method, offer), shares.column_unit(plan, method)
 
     def described(source: Source) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from sqlglot import exp
 from dpcloak.catalog.model import Type, find_name, name_key
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.public import evaluate
-from dpcloak.errors import choices_hint
 from dpcloak.plan.expression import Expr, conjuncts, test
 from dpcloak.plan.relation import Derive, Given, Scan, filtered
 from dpcloak.sql.binding import functions
@@ -91,10 +90,14 @@ def _table(node: exp.Table, context: Context) -> Rows:
     catalog, facts = context.catalog, context.facts
     name = find_name(node.name, catalog.tables)
     if name is None:
-        hint = choices_hint(node.name, [*catalog.tables, *context.ctes])
-        raise Refusal(node, f"There is no table {node.name} in dpcloak.toml. {hint}")
+        raise Refusal(node, catalog.no_table(node.name, context.ctes))
     table = catalog.tables[name]
-    columns = {stored: context.column(declared.type) for stored, declared in table.columns.items()}
+    for used in node.root().find_all(exp.Column) if len(table.scalars) < len(table.columns) else ():
+        if find_name(used.name, table.columns) and not any(
+            find_name(used.name, other.scalars) for other in catalog.tables.values()
+        ):
+            raise Refusal(used, f"{used.name} is an array, which SQL cannot use. See `release vectors`.")
+    columns = {stored: context.column(declared.type) for stored, declared in table.scalars.items()}
     for stored, column in columns.items():
         facts.declared[column] = declared = table.columns[stored]
         if declared.values_from:

@@ -1,0 +1,66 @@
+"""Where the data and the ledger are: the [engine] and [ledger] sections."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from dpcloak.catalog.facts import Facts
+
+SCHEMA_NAME = r"[a-z_][a-z0-9_]{0,39}"
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("give the NAME of an environment variable that holds the URL, such as DATABASE_URL")
+    return name
+
+
+_Variable = Annotated[str, AfterValidator(_variable)]
+
+
+class Engine(Facts):
+    kind: Literal["duckdb", "postgres", "spark"] = "duckdb"
+    memory: str | None = None
+    timezone: str = "UTC"
+    url_env: _Variable | None = None
+    master: str | None = None
+    config: dict[Annotated[str, Field(pattern=r"^[\w.-]+$")], str | bool | int | float] = Field(
+        default_factory=dict
+    )
+
+    @property
+    def in_place(self) -> bool:
+        """Private tables stay where they are, and are not copied by `load`."""
+        return self.kind != "duckdb"
+
+    def megabytes(self, default: int) -> int:
+        if self.memory is None:
+            return default
+        number, unit = re.findall(r"([\d.]+) ?(.)", self.memory)[0]
+        return max(int(float(number) * 1024 ** "MGT".index(unit.upper())), 4)
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if self.kind == "postgres" and not self.url_env:
+            raise ValueError(
+                'name the environment variable that holds the URL, as in url_env = "DATABASE_URL"'
+            )
+        if self.master and (self.kind != "spark" or self.url_env):
+            raise ValueError('`master` needs kind = "spark", and no `url_env`')
+        if (self.url_env or self.config) and not self.in_place:
+            raise ValueError('`url_env` and `config` need kind = "postgres" or "spark"')
+        return self
+
+    @field_validator("memory")
+    @classmethod
+    def _size(cls, size: str | None) -> str | None:
+        if size is not None and not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", size, re.IGNORECASE):
+            raise ValueError('write a size such as "4GB"')
+        return size
+
+
+class LedgerLink(Facts):
+    id: str | None = None
+    url_env: _Variable | None = None
+    schema_name: str = Field(default="dpcloak", alias="schema", pattern=f"^{SCHEMA_NAME}$")

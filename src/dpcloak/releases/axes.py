@@ -1,0 +1,214 @@
+"""The public cells of one column."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpcloak.catalog.model import Type, typed_value
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.errors import Error, choices_hint
+from dpcloak.plan.cells import KeyBlock, Numbered, Run
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.noisy import Floats
+from dpcloak.privacy.deviations import Whole
+
+EPOCH = datetime(1970, 1, 1)
+DAY = 86_400_000_000
+Spans = Sequence[tuple[float, float]]
+"""Stretches of an axis that do not overlap, counted in cells and fractions of them."""
+_SHORTEST_RUN = 4
+
+
+def place_of(value: Any) -> Any:
+    """A number as it is, a date as days and a time as microseconds from 1970."""
+    if isinstance(value, datetime):
+        return (value - EPOCH) // timedelta(microseconds=1)
+    return (value - EPOCH.date()).days if isinstance(value, date) else value
+
+
+def values_at(places: NDArray[Any], kind: Type) -> pa.Array:
+    return pa.array(places.astype(np.int32) if kind is Type.DATE else places).cast(ARROW_TYPES[kind])
+
+
+def given_value(value: Any, kind: Type, what: str, *, last: bool = False) -> Any:
+    """A value that a user typed. With `last`, a date stands for the end of that day."""
+    value = value.item() if isinstance(value, np.generic) else value
+    try:
+        if isinstance(value, str) and kind in (Type.INT, Type.FLOAT):
+            value = int(value) if kind is Type.INT else float(value)
+        if isinstance(value, str) and kind is Type.TIMESTAMP and len(value.strip()) <= len("2025-01-31"):
+            value = date.fromisoformat(value.strip())
+        if last and kind is Type.TIMESTAMP and type(value) is date:
+            return datetime.combine(value, time.max)
+        return typed_value(value, kind)
+    except ValueError as problem:
+        example = {Type.DATE: " such as 2025-01-31", Type.TIMESTAMP: " such as 2025-01-31 08:00"}.get(
+            kind, ""
+        )
+        raise Error(f"{what} must be of type {kind}{example}: {str(problem)[:120]}.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A cell for each value. Neighbouring cells need have nothing in common."""
+
+    name: str
+    type: Type
+    values: pa.Array
+    ordered = False
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def block(self, value: Expr) -> KeyBlock:
+        return KeyBlock((value,), pa.table({"value": self.values}))
+
+    def labels(self, cells: Whole) -> pa.Array:
+        return self.values.take(cells)
+
+    def draw(self, cells: Whole, rng: np.random.Generator) -> pa.Array:
+        return self.labels(cells)
+
+    def spans(self, wanted: Any) -> Spans:
+        known = {value: cell for cell, value in enumerate(self.values.to_pylist())}
+        if isinstance(wanted, tuple) and self.type not in (Type.TEXT, Type.BOOL):
+            low, high = _ends(wanted, self)
+            return [(n, n + 1) for value, n in known.items() if low <= place_of(value) <= high]
+        values = [given_value(value, self.type, self.name) for value in _each(wanted)]
+        if unknown := [str(value) for value in values if value not in known]:
+            raise Error(
+                f"{self.name} has no cell for {unknown[0]}. {choices_hint(unknown[0], map(str, known))}"
+            )
+        return [(cell, cell + 1) for cell in {known[value] for value in values}]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "type": self.type, "values": [*map(place_of, self.values.to_pylist())]}
+
+
+@dataclass(frozen=True, eq=False)
+class Ranged:
+    """Cells of one `width` from `start`, or with these `starts`, up to and including the place `last`."""
+
+    name: str
+    type: Type
+    start: Any
+    last: Any
+    width: Any = None
+    starts: Sequence[Any] = ()
+    open_ended: bool = False
+    """The outermost cells take in what lies beyond them."""
+    ordered = True
+
+    @property
+    def size(self) -> int:
+        if self.width is None:
+            return len(self.starts)
+        if self.type is Type.FLOAT:
+            return max(math.ceil((self.last - self.start) / self.width * (1 - 1e-13) - 1e-9), 1)
+        return int((self.last - self.start) // self.width + 1)
+
+    def edges(self, cells: Whole) -> NDArray[Any]:
+        """Where each cell starts. The one after the last starts where that ends."""
+        end = self.last + (self.type is not Type.FLOAT)
+        if self.width is None:
+            return np.array([*self.starts, end])[cells]
+        places = np.minimum(self.start + cells * self.width, end)
+        # Three times 0.1 should read 0.3.
+        return (
+            np.round(places, 9 - math.floor(math.log10(self.width)))
+            if self.type is Type.FLOAT
+            else np.asarray(places)
+        )
+
+    def block(self, value: Expr) -> Numbered:
+        runs, last = [Run(self.start, self.width, 0)] if self.width else [*self._runs()], self.last
+        if self.open_ended:
+            last = 1.797e308 if self.type is Type.FLOAT else 2**63 - 1
+            runs = [Run(-last, None, 0), *runs, Run(min(self.last, last), None, self.size - 1)]
+        return Numbered(value, self.size, tuple(runs), last)
+
+    def _runs(self) -> Iterator[Run]:
+        widths = np.diff(self.edges(np.arange(self.size + 1)))
+        changes = [0, *(np.flatnonzero(np.diff(widths)) + 1).tolist(), self.size]
+        for first, end in itertools.pairwise(changes):
+            if end - first >= _SHORTEST_RUN and self.type is not Type.FLOAT:
+                yield Run(self.starts[first], int(widths[first]), first)
+            else:
+                yield from (Run(self.starts[cell], None, cell) for cell in range(first, end))
+
+    def labels(self, cells: Whole) -> pa.Array:
+        return values_at(self.edges(cells), self.type)
+
+    def draw(self, cells: Whole, rng: np.random.Generator) -> pa.Array:
+        low, high = self.edges(cells), self.edges(cells + 1)
+        return values_at(
+            rng.uniform(low, high) if self.type is Type.FLOAT else rng.integers(low, high), self.type
+        )
+
+    def position(self, place: Any) -> float:
+        """In cells and fractions of one."""
+        place = min(max(place, self.start), self.last + (self.type is not Type.FLOAT))
+        found = (
+            (place - self.start) // self.width
+            if self.width
+            else np.searchsorted(self.starts, place, "right") - 1
+        )
+        cell = min(int(found), self.size - 1)
+        low, high = self.edges(np.array([cell, cell + 1])).tolist()
+        return float(cell + (min(max((place - low) / (high - low), 0), 1) if high > low else 0))
+
+    def spans(self, wanted: Any) -> Spans:
+        whole = self.type is not Type.FLOAT
+        if not whole and not isinstance(wanted, tuple):
+            raise Error(f"Give {self.name} a range as a tuple, such as (0, 10).")
+        pairs = [wanted] if isinstance(wanted, tuple) else [(value, value) for value in _each(wanted)]
+        ends = {_ends(pair, self) for pair in pairs}
+        return [(self.position(low), self.position(high + whole)) for low, high in ends]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"starts": list(self.starts)}
+
+
+Axis = Listed | Ranged
+
+
+def axis_from(stored: dict[str, Any]) -> Axis:
+    kind = Type(stored["type"])
+    if "values" not in stored:
+        return replace(Ranged(**stored), type=kind)
+    plain = pa.int32() if kind is Type.DATE else pa.int64() if kind is Type.TIMESTAMP else ARROW_TYPES[kind]
+    return Listed(stored["name"], kind, pa.array(stored["values"], plain).cast(ARROW_TYPES[kind]))
+
+
+def covered(spans: Spans, low: Whole, high: Whole) -> Floats:
+    """The share of each stretch of cells that lies in the spans."""
+    inside = np.zeros(len(low))
+    for start, end in spans:
+        inside += np.maximum(np.minimum(high, end) - np.maximum(low, start), 0)
+    return inside / (high - low)
+
+
+def _each(wanted: Any) -> list[Any]:
+    return list(wanted) if isinstance(wanted, list | tuple | set | range | np.ndarray) else [wanted]
+
+
+def _ends(pair: tuple[Any, ...], axis: Axis) -> tuple[Any, Any]:
+    if len(pair) != 2:
+        raise Error(
+            f"A range of {axis.name} is (low, high), with None for an open end. Give single values as a list."
+        )
+    low, high = (
+        open_end if end is None else place_of(given_value(end, axis.type, axis.name, last=open_end > 0))
+        for end, open_end in zip(pair, (-math.inf, math.inf), strict=True)
+    )
+    if low > high:
+        raise Error(f"The range of {axis.name} ends before it starts. Swap its ends.")
+    return low, high

@@ -1,0 +1,268 @@
+"""From columns to axes: by what `dpcloak.toml` declares or, where it is silent, by a part of the price."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, Type
+from dpcloak.catalog.names import seems_identifying
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.errors import Error
+from dpcloak.plan.coding import Leaves
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.price import Offer
+from dpcloak.releases.axes import DAY, Axis, Listed, Ranged, place_of
+from dpcloak.releases.options import split_items, whole
+from dpcloak.releases.subject import Subject
+from dpcloak.releases.synthetic.ranges import first_edges, first_sizes
+from dpcloak.releases.wallet import Wallet
+from dpcloak.sql.planning.planner import MAX_KEYS_PER_PERSON
+
+MAX_AXES, MAX_DECLARED_BINS = 8, 1000
+_USUAL_BINS, _MOST_KEYS = 128, 1000
+_KEYS, _RANGE_PASS, _PASSES, _PROBES = 0.25, 0.06, 4, 32
+"""The shares are for all such columns together."""
+_TIME_WIDTHS = [10**6 * n for n in (1, 10, 60, 300, 900, 3600, 6 * 3600)] + [DAY * 7**n for n in range(9)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Unknown:
+    name: str
+    facts: Column
+    bins: int | None
+    size: int
+    """At most."""
+
+    @property
+    def ordered(self) -> bool:
+        return self.facts.type in NUMBERS + MOMENTS
+
+
+@dataclass(frozen=True)
+class Domain:
+    subject: Subject
+    axes: tuple[Axis | _Unknown, ...]
+    bins: dict[str, int | None]
+
+    @classmethod
+    def checked(
+        cls, curator: Curator, subject: Subject, names: Sequence[str], bins: Any, usual_cells: int = 20_000
+    ) -> "Domain":
+        if len(names) > MAX_AXES:
+            raise Error(f"Give at most {MAX_AXES} columns. For more, use `release synthetic`.")
+        usual = min(_USUAL_BINS, max(round(usual_cells ** (1 / max(len(names), 1))), 3))
+        most_keys = min(_MOST_KEYS, round((usual_cells * 50) ** (1 / max(len(names), 1))), usual_cells)
+        facts = {name: subject.table.columns[name] for name in names}
+        counts = _bins(bins, [name for name in names if _has_range(facts[name])])
+        return cls(
+            subject,
+            tuple(_planned(curator, name, facts[name], counts.get(name), usual, most_keys) for name in names),
+            counts,
+        )
+
+    @property
+    def sizes(self) -> list[int]:
+        """At most."""
+        return [axis.size for axis in self.axes]
+
+    @property
+    def unknown(self) -> list[_Unknown]:
+        return [axis for axis in self.axes if isinstance(axis, _Unknown)]
+
+    def selects_keys(self, offer: Offer) -> bool:
+        if texts := [axis.name for axis in self.unknown if not axis.ordered]:
+            reason = f"The values of {', '.join(texts)} are not public, so they must be selected privately."
+            offer.require_delta(reason, "Declare `values` in dpcloak.toml")
+        return bool(texts)
+
+    def notes(self) -> list[str]:
+        return [
+            f"The {'range' if axis.ordered else 'values'} of {axis.name} would be found privately, with a part of "
+            "the price. Declaring that in dpcloak.toml saves it."
+            for axis in self.unknown
+        ]
+
+    def found(
+        self, cells: PrivateCells, wallet: Wallet, key_share: Fraction = Fraction(1)
+    ) -> tuple[list[Axis], list[str]]:
+        """The axes, and warnings."""
+        ranges = sum(axis.ordered for axis in self.unknown)
+        texts, axes, warnings = len(self.unknown) - ranges, list[Axis](), []
+        for axis in self.axes:
+            if not isinstance(axis, _Unknown):
+                axes.append(axis)
+                continue
+            value = self.subject.values[axis.name]
+            if axis.ordered:
+                ends = _range_of(axis.facts, value, cells, wallet, _RANGE_PASS / ranges)
+                axes.append(_between(axis, *(ends or _guessed(axis.facts))))
+                success = bool(ends)
+            else:
+                keys = self._selected(axis, cells, wallet.take(_KEYS / texts), key_share / texts)
+                success = bool(len(keys))
+                axes.append(Listed(axis.name, Type.TEXT, keys if success else pa.array([""])))
+            if not success:
+                warnings.append(
+                    f"Too few people share values of {axis.name} to find them at this price, so its cells mean "
+                    "nothing. Declare its `values`, or `min` and `max`, in dpcloak.toml."
+                )
+        return axes, warnings
+
+    def _selected(
+        self, axis: _Unknown, cells: PrivateCells, share: Fraction, key_share: Fraction
+    ) -> pa.Array:
+        own = cells.changed(open_keys=(self.subject.values[axis.name],), columns=(), layout=None)
+        most = 1 if self.subject.table.one_row_per_person else MAX_KEYS_PER_PERSON
+        if most > 1 and not own.allotment.concentrated:
+            # Under Gaussian noise, a person's many keys cost little.
+            own.concentrate(key_share, share, selects_keys=True)
+            share = key_share = Fraction(1)
+        selection = own.allotment.key_selection(share, most, key_share)
+        return (
+            own.select_keys(selection, f"common values of {axis.name}", axis.size)[0][0]
+            .combine_chunks()
+            .drop_null()
+        )
+
+
+def _has_range(facts: Column) -> bool:
+    return facts.type in NUMBERS + MOMENTS and bool(facts.bins or not (facts.values or facts.values_from))
+
+
+def _bins(given: Any, ranged: list[str]) -> dict[str, int | None]:
+    if given is None:
+        return {}
+    counts = [
+        int(n) if isinstance(n, str) and n.isdecimal() and len(n) < 19 else n for n in split_items(given)
+    ]
+    if not ranged or len(counts) not in (1, len(ranged)):
+        raise Error(
+            f"--bins takes one number, or one for each column that has a range: {', '.join(ranged) or 'none'}."
+        )
+    return {name: whole(n, "bins", 1, 2**40) for name, n in zip(ranged, counts * len(ranged), strict=False)}
+
+
+def _planned(
+    curator: Curator, name: str, facts: Column, bins: int | None, usual: int, most_keys: int
+) -> Axis | _Unknown:
+    kind = facts.type
+    if _has_range(facts):
+        if facts.bins and not bins and len(facts.bins) >= MAX_DECLARED_BINS:
+            raise Error(
+                f"{name} may have up to {MAX_DECLARED_BINS:,} `bins`. For more, of one width, use --bins."
+            )
+        unknown = _Unknown(name, facts, bins, bins or (len(facts.bins) + 1 if facts.bins else usual))
+        if facts.min is None or facts.max is None:
+            return unknown
+        low, last = place_of(facts.min), place_of(facts.max)
+        if bins or facts.bins or kind is Type.FLOAT:
+            return _between(unknown, low, last)
+        _require_usable(name, kind, low, last)
+        return Ranged(
+            name,
+            kind,
+            low,
+            last,
+            1 if kind is not Type.TIMESTAMP else DAY // (1 if last - low > 14 * DAY else 24),
+        )
+    if facts.values_from:
+        table, key = curator.snapshot.catalog.column_at(facts.values_from)
+        if not len(values := curator.snapshot.read_public(table, [key])[0].drop_null().unique()):
+            raise Error(
+                f"{facts.values_from} lists no values for {name}. Fill that table, and run `dpcloak load`."
+            )
+        return Listed(name, kind, values)
+    if facts.values or kind is Type.BOOL:
+        return Listed(name, kind, pa.array(facts.values or (False, True), ARROW_TYPES[kind]))
+    if facts.identifying or seems_identifying(name, kind):
+        raise Error(
+            f"Hardly anybody shares a value of {name}. If many do, declare its `values` in dpcloak.toml."
+        )
+    return _Unknown(name, facts, None, most_keys)
+
+
+def _require_usable(name: str, kind: Type, low: Any, last: Any) -> None:
+    size = max(abs(low), abs(last))
+    if size >= (1e60 if kind is Type.FLOAT else 2**61) or (
+        kind is Type.FLOAT and last - low <= max(size * 1e-12, 1e-40)
+    ):
+        raise Error(
+            f"The range of {name} is too wide or too narrow to cut into cells. Correct its `min` and `max`."
+        )
+
+
+def _between(axis: _Unknown, low: Any, last: Any) -> Ranged:
+    name, facts, kind = axis.name, axis.facts, axis.facts.type
+    _require_usable(name, kind, low, last)
+    if facts.bins and not axis.bins:
+        inner = [*map(place_of, facts.bins)]
+        low = min(low, inner[0] - 1) if facts.min is None else low
+        last = max(last, inner[-1] + 1) if facts.max is None else last
+        starts = [low, *(edge for edge in inner if low < edge <= last)]
+        return Ranged(name, kind, low, last, None, starts, None in (facts.min, facts.max))
+    span = last - low + (kind is not Type.FLOAT)
+    if axis.bins:
+        return Ranged(
+            name, kind, low, last, span / axis.bins if kind is Type.FLOAT else -(-span // axis.bins)
+        )
+    # One cell is spare for moving the start to a round place.
+    least = span / (axis.size - 1)
+    power = 10 ** math.floor(math.log10(least if kind is Type.FLOAT else max(least, 1)))
+    widths = _TIME_WIDTHS if kind is Type.TIMESTAMP else [size * power for size in (1, 2, 5, 10)]
+    width = next(width for width in widths if width >= least)
+    return Ranged(
+        name,
+        kind,
+        low // width * width if facts.min is None else low,
+        last,
+        width * 1.0 if kind is Type.FLOAT else width,
+    )
+
+
+def _guessed(facts: Column) -> tuple[Any, Any]:
+    span = {Type.TIMESTAMP: 100 * DAY, Type.FLOAT: 100.0}.get(facts.type, 100)
+    low, last = (None if end is None else place_of(end) for end in (facts.min, facts.max))
+    span = max(span, type(span)(abs(low or last or 0) / 1e6))
+    low = low if low is not None else 0 * span if last is None else last - span
+    return low, low + span
+
+
+def _range_of(
+    facts: Column, value: Expr, cells: PrivateCells, wallet: Wallet, part: float
+) -> tuple[Any, Any] | None:
+    """Counts people in wide cells, and then in finer ones as long as they crowd into a small part of those."""
+    records, step, found = cells.records(1), float(facts.type is not Type.FLOAT), None
+    edges = first_edges(facts, step)
+    for _ in range(_PASSES):
+        share, leaves = wallet.take(part), Leaves(pa.array([], ARROW_TYPES[facts.type]), edges, strict=True)
+        noisy = records.histogram(value, leaves, share, f"range of a {facts.type} column")
+        sure = noisy.margin(2e-3 / len(edges))
+        held = np.flatnonzero(
+            first_sizes(edges, noisy.values[:-2], np.zeros(0), sure, records.deviation(share))
+        )
+        if not len(held):
+            break
+        low, high = edges[held[0]], edges[held[-1] + 1]
+        crowded = not found or high - low < (edges[-1] - edges[0]) / 4
+        # The tails are too thin to be seen, so room is left for them.
+        flank = (high - low) / 8
+        found = max(low - flank, edges[0] if found or low < 0 else 0, edges[0]), min(high + flank, edges[-1])
+        if not crowded or high - low <= max(_PROBES * step, abs(high) * 1e-9, 1e-30):
+            break
+        edges = np.linspace(*found, _PROBES + 1)
+    if not found or facts.type is Type.FLOAT:
+        return found and (float(found[0]), float(found[1]))
+    # Leaves count times in seconds.
+    unit = 10**6 if facts.type is Type.TIMESTAMP else 1
+    low, end = (
+        min(max(int(end), -(2**60) // unit), 2**60 // unit) * unit
+        for end in (math.floor(found[0]), math.ceil(found[1]))
+    )
+    return low, max(min(end - 1, place_of(facts.max) if facts.max is not None else end), low)

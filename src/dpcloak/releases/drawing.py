@@ -1,0 +1,43 @@
+"""Pieces that the releases' pictures share."""
+
+from typing import Any
+
+import numpy as np
+
+from dpcloak.plan.noisy import Floats
+
+INK, BAND = "#1f5a96", "#b9d3ea"
+_MOST_POINTS = 3000
+
+
+def line_with_band(axes: Any, places: Any, values: Floats, low: Floats, high: Floats, **style: Any) -> None:
+    """Beyond a few thousand points, the band is thinned to the extremes of each stretch, as pixels would do."""
+    starts = np.arange(0, len(values), -(-len(values) // _MOST_POINTS))
+    ends = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+    axes.fill_between(
+        places[starts], *ends, color=BAND, lw=0, step="post" if style.get("drawstyle") else None
+    )
+    axes.plot(places, values, color=INK, lw=1, marker="o" if len(values) == 1 else "", **style)
+    axes.margins(x=0)
+
+
+def shading(values: Floats) -> Any:
+    """A scale from zero, which is logarithmic where a few values dwarf the others."""
+    from matplotlib import colors
+
+    top, positive = max(float(values.max(initial=0)), 1e-300), values[values > 0]
+    if len(positive) and top > 30 * (usual := float(np.median(positive))):
+        return colors.SymLogNorm(max(usual, top / 1e5), vmin=0, vmax=top, linscale=0.5)
+    return colors.Normalize(0, top)
+
+
+def heat_maps(
+    figure: Any, edges: tuple[Any, Any], values: Floats, doubts: Floats, labels: tuple[str, str]
+) -> Any:
+    """The values, and beside them their 95% margins on the same scale. Rows of `values` run along x."""
+    panels, norm = figure.subplots(1, 2, sharex=True, sharey=True), shading(values)
+    for axes, shown, label in zip(panels, (values, doubts), labels, strict=True):
+        image = axes.pcolormesh(*edges, shown.T, cmap="magma_r", norm=norm, rasterized=True)
+        axes.set_title(label, loc="left")
+    figure.colorbar(image, ax=panels, shrink=0.8, format="{x:,.6g}")
+    return panels

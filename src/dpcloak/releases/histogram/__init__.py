@@ -1,0 +1,1 @@
+"""Counts by the cells of a few columns."""

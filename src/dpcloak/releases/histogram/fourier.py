@@ -1,0 +1,47 @@
+"""The method `fourier`: noise on the first cosine coefficients, and zero for the rest."""
+
+import math
+
+import numpy as np
+
+from dpcloak.plan.strategies import Matrix, along
+from dpcloak.releases.counting import Counting
+from dpcloak.releases.stored import Findings
+
+_UNIT = 2**20
+_CHOOSING = 0.1
+
+
+def fourier(counting: Counting) -> Findings:
+    """The cosines are rounded to integers first, and the sensitivity is that of the rounded ones. How many are
+    kept is chosen by the exponential mechanism: never which, since the largest ones' places would leak."""
+    counts, shape, order = counting.counts, counting.counts.shape, counting.counts.allotment.norm_order
+    choosing, share = counting.wallet.take(_CHOOSING), counting.rest()
+    bases = [_cosines(size) for size in shape]
+    gain = math.prod(_UNIT * math.sqrt(size / 2) for size in shape)
+
+    def noise_norm(kept: int) -> float:
+        """Of all kept coefficients. Each moves by at most about _UNIT for each axis."""
+        coefficients = math.prod(min(kept, size) for size in shape)
+        return float(counts.deviation(share) * _UNIT ** len(shape) * coefficients ** (1 / order + 0.5))
+
+    candidates = sorted({round(max(shape) ** (step / 48)) for step in range(49)})
+    kept = counts.choose_band(
+        [*map(Matrix, bases)], {k: noise_norm(k) for k in candidates}, choosing, "coefficients kept"
+    )
+    noisy = counts.measure([Matrix(basis[:kept]) for basis in bases], share, "coefficients")
+    values = noisy.values / gain**2
+    for axis, basis in enumerate(bases):
+        values = along(axis, values, basis[:kept].T.__matmul__)
+    noise = noisy.smooth_margin(0.05) / gain * math.sqrt(noisy.values.size / counts.size)
+    return Findings(
+        {"form": "cells", "buckets": noisy.values.size}, {"values": values, "noise": np.array(noise)}
+    )
+
+
+def _cosines(size: int) -> np.typing.NDArray[np.int32]:
+    """The orthonormal DCT-II, times _UNIT √(size / 2)."""
+    rows = [
+        np.cos(np.pi * k * (np.arange(size) + 0.5) / size) / (1 if k else math.sqrt(2)) for k in range(size)
+    ]
+    return np.array([np.rint(row * _UNIT).astype(np.int32) for row in rows])

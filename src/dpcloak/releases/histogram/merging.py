@@ -1,0 +1,91 @@
+"""Methods that measure buckets of cells, and spread each bucket's count evenly."""
+
+import math
+
+import numpy as np
+
+from dpcloak.plan.noisy import Floats
+from dpcloak.plan.strategies import Identity, Sums
+from dpcloak.privacy.deviations import Whole
+from dpcloak.releases import trees
+from dpcloak.releases.counting import Counting
+from dpcloak.releases.histogram.paths import path_through
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.trees import Level
+
+_FAN_OUT = 16
+
+
+def dpcube(counting: Counting) -> Findings:
+    """Half for every cell. Boxes are cut from those noisy cells alone, and the other half measures the boxes."""
+    counts, half = counting.counts, counting.rest() / 2
+    cells = counts.measure([Identity()], half, "cells")
+    boxes = kd_boxes(cells.values.reshape(counts.shape), counts.deviation(half) ** 2).ravel()
+    measured, sizes = counts.measure([Sums(boxes)], half, "boxes"), np.bincount(boxes)
+    totals = (sizes * measured.values + np.bincount(boxes, cells.values)) / (sizes + 1)
+    return _spread(counting, boxes, totals, measured.smooth_margin(0.05) * np.sqrt(sizes / (sizes + 1)))
+
+
+def kd_boxes(noisy: Floats, variance: float) -> Whole:
+    """Each cell's box. A box is cut where that most reduces the squared deviation, if by more than noise would."""
+    boxes, waiting, number = np.zeros(noisy.shape, np.int64), [tuple(slice(0, n) for n in noisy.shape)], 0
+    while waiting:
+        box = waiting.pop()
+        own, best = noisy[box], (0.0, 0, 0)
+        for axis in (axis for axis, side in enumerate(own.shape) if side > 1):
+            layers = own.sum(axis=tuple(other for other in range(own.ndim) if other != axis))
+            before = np.arange(1, len(layers)) / len(layers)
+            gains = (layers.cumsum()[:-1] - before * layers.sum()) ** 2 / (own.size * before * (1 - before))
+            best = max(best, (gains.max(), axis, int(gains.argmax()) + 1))
+        gain, axis, cut = best
+        if gain > 2 * variance * (1 + math.log(own.size)):
+            middle = box[axis].start + cut
+            halves = slice(box[axis].start, middle), slice(middle, box[axis].stop)
+            waiting += [(*box[:axis], part, *box[axis + 1 :]) for part in halves]
+        else:
+            boxes[box], number = number, number + 1
+    return boxes
+
+
+def php(counting: Counting) -> Findings:
+    """Half for bisecting by the exponential mechanism, to a public depth, and half for the buckets."""
+    counts, half = counting.counts, counting.rest() / 2
+    path = path_through(counts.shape, counting.ordered)
+    buckets = _buckets(path, counts.bisected(path, counts.deviation(half) / math.sqrt(2), half, "cuts"))
+    measured = counts.measure([Sums(buckets)], half, "buckets")
+    return _spread(counting, buckets, measured.values, measured.smooth_margin(0.05))
+
+
+def dawa(counting: Counting) -> Findings:
+    """A quarter for drawing the whole partition by the exponential mechanism, and the rest for a tree over it."""
+    counts, quarter = counting.counts, counting.rest() / 4
+    path = path_through(counts.shape, counting.ordered)
+    ends = counts.segments(path, counts.deviation(3 * quarter) / math.sqrt(2), quarter, "partition")
+    buckets, levels = _buckets(path, ends), []
+    # A range in several dimensions meets the path so often that the upper levels hardly help.
+    height = max(
+        1,
+        round(
+            math.log(len(ends), _FAN_OUT ** sum(counting.ordered) or _FAN_OUT) if any(counting.ordered) else 1
+        ),
+    )
+    fan = math.ceil(len(ends) ** (1 / height))
+    for level in range(1, height + 1):
+        nodes = Sums(buckets // fan ** (height - level))
+        noisy = counts.measure([nodes], 3 * quarter / height, f"level {level} of the buckets")
+        levels.append(Level.of(np.arange(noisy.values.size) // fan, noisy))
+    return _spread(counting, buckets, trees.reconciled(levels), np.sqrt(trees.leaf_variances(levels)))
+
+
+def _buckets(path: Whole, ends: list[int]) -> Whole:
+    buckets = np.empty_like(path)
+    buckets[path] = np.repeat(np.arange(len(ends)), np.diff([0, *ends]))
+    return buckets
+
+
+def _spread(counting: Counting, buckets: Whole, totals: Floats, margins: Floats | float) -> Findings:
+    sizes = np.bincount(buckets)
+    values, noise = ((own / sizes)[buckets].reshape(counting.counts.shape) for own in (totals, margins))
+    return Findings(
+        {"form": "cells", "buckets": len(sizes)}, {"values": values, "noise": noise.astype(np.float32)}
+    )

@@ -1,0 +1,41 @@
+"""The method `filter-priority`, for domains too large to visit."""
+
+import numpy as np
+
+from dpcloak.plan.boxes import Boxes
+from dpcloak.plan.noisy import Floats
+from dpcloak.privacy.deviations import Whole
+from dpcloak.releases.counting import Counting
+from dpcloak.releases.regions import Regions
+from dpcloak.releases.stored import Findings
+
+_MOST_FALSE_CELLS = 10_000
+
+
+def filter_priority(counting: Counting, max_cells: int | None) -> Findings:
+    """Without `max_cells`, the threshold lets through about one empty cell."""
+    counts, total = counting.counts, float(counting.total.values[0])
+    cells, noisy = counts.above(
+        min(max_cells or 1, _MOST_FALSE_CELLS), counting.rest(), "cells above a threshold"
+    )
+    kept, values = np.arange(len(cells)), noisy.values
+    if max_cells and len(cells) > max_cells:
+        kept, values = priority_sample(values, max_cells, np.random.default_rng(0))
+    low = np.stack(np.unravel_index(cells[kept], counts.shape))
+    margins = np.full(len(values), noisy.smooth_margin(0.05))
+    found = Regions(Boxes(low, low + 1), values, values, margins).findings(
+        method="filter-priority", sparse=True
+    )
+    if (lost := total - values.sum()) > max(total / 20, counting.total.smooth_margin(0.05)):
+        found.warnings.append(
+            f"About {lost / total:.0%} of the rows lie in cells that are too small to show."
+        )
+    return found
+
+
+def priority_sample(values: Floats, size: int, rng: np.random.Generator) -> tuple[Whole, Floats]:
+    """The positions kept, and weights under which any sum of the values stays unbiased."""
+    priorities = values / (1 - rng.random(len(values)))
+    order = np.argsort(-priorities)
+    kept = np.sort(order[:size])
+    return kept, np.maximum(values[kept], priorities[order[size]])

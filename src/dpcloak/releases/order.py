@@ -1,0 +1,82 @@
+"""A request for a release that has passed every check, and the path that most kinds take from there."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from dpcloak.answer import Answer
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.session import Session
+from dpcloak.engines.reader import Asked
+from dpcloak.plan.price import Offer, Terms
+from dpcloak.releases.result import Destination, Measured, Progress, Release
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.subject import Subject
+
+
+@dataclass(frozen=True)
+class Order(ABC):
+    curator: Curator
+    method: str
+    offer: Offer
+
+    @abstractmethod
+    def explain(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> Release: ...
+
+
+@dataclass(frozen=True)
+class Job(Order):
+    kind: ClassVar[str]
+    result: ClassVar[type[Measured]]
+    subject: Subject
+
+    @property
+    @abstractmethod
+    def shape(self) -> dict[str, Any]:
+        """All else that makes one request of this kind differ from another."""
+
+    @abstractmethod
+    def terms(self) -> Terms: ...
+
+    @abstractmethod
+    def outlook(self, terms: Terms) -> dict[str, Any]:
+        """For `explain`: public facts, among them `notes` in plain words."""
+
+    @abstractmethod
+    def measure(self, session: Session, progress: Progress) -> Findings: ...
+
+    def prepare(self, progress: Progress) -> None:
+        """Long public work, which is done before the charge so that interrupting it costs nothing."""
+
+    @property
+    def request(self) -> dict[str, Any]:
+        return {"kind": self.kind, "method": self.method, **self.subject.shape, **self.shape}
+
+    @property
+    def asked(self) -> Asked:
+        return [(self.subject.rows, [*self.subject.values.values()])]
+
+    def explain(self) -> dict[str, Any]:
+        terms = self.terms()
+        self.curator.require_supported(self.asked)
+        return self.curator.quote(terms) | {"kind": self.kind, "method": self.method} | self.outlook(terms)
+
+    def answers(self, session: Session, progress: Progress) -> list[Answer]:
+        progress("Reading the rows")
+        found = self.measure(session, progress)
+        found.about = {"kind": self.kind, "method": self.method, "table": self.subject.name} | found.about
+        return [found.answer(session.receipt())]
+
+    def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> Release:
+        curator = self.curator
+        key = curator.replay_key(self.request, self.offer.price)
+        if fresh or not (answers := curator.replay(key)):
+            terms = self.terms()
+            self.prepare(progress)
+            answers = curator.release(
+                self.request, key, terms, lambda own: self.answers(own, progress), self.asked
+            )
+        return self.result(answers, destination)

@@ -1,0 +1,172 @@
+"""The steps of a series: where each starts on the column's own clock, and when it is over in real time."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from dpcloak.catalog.model import Type
+from dpcloak.errors import Error
+from dpcloak.privacy.deviations import Whole
+from dpcloak.releases.axes import DAY, EPOCH, place_of
+
+MAX_STEPS = 200_000
+_USUAL_STEPS = 2000
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_SHORT = {"s": "second", "sec": "second", "min": "minute", "h": "hour", "d": "day", "w": "week", "y": "year"}
+
+
+@dataclass(frozen=True)
+class Period:
+    count: int
+    unit: str
+
+    @classmethod
+    def parsed(cls, text: object, option: str) -> "Period":
+        found = re.fullmatch(r"\s*(\d{1,6})?\s*([a-z]+?)s?\s*", str(text).lower())
+        unit = found and _SHORT.get(found[2], found[2])
+        if not found or unit not in _SECONDS | _MONTHS or not int(found[1] or 1):
+            raise Error(
+                f"--{option} takes a length such as 15min, hour, 2d, week, month, quarter or year, not {text}."
+            )
+        return cls(int(found[1] or 1), str(unit))
+
+    @property
+    def seconds(self) -> float:
+        """For months, on average."""
+        return self.count * (_SECONDS.get(self.unit) or _MONTHS[self.unit] * 2_629_746)
+
+    @property
+    def within_days(self) -> bool:
+        return _SECONDS.get(self.unit, DAY) < _SECONDS["day"]
+
+    def __str__(self) -> str:
+        return self.unit if self.count == 1 else f"{self.count} {self.unit}s"
+
+
+def usual_period(seconds: float, kind: Type) -> Period:
+    periods = [Period(1, unit) for unit in ("minute", "hour", "day", "week", "month", "year")]
+    fitting = (
+        p
+        for p in periods
+        if seconds / p.seconds <= _USUAL_STEPS and not (p.within_days and kind is Type.DATE)
+    )
+    return next(fitting, periods[-1])
+
+
+def zone_named(name: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Error(f"There is no time zone {name}. Use a name such as Europe/Zurich.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    edges: Whole
+    """On the column's clock: where each step starts, and then where the last one ends."""
+    starts: Whole
+    """In real time, as microseconds from 1970."""
+    closes: Whole
+    """Likewise: the last moment at which the column's clock can be in the step."""
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def doubled(self) -> bool:
+        """Some steps hold both passes of an hour that the column's clock repeats."""
+        return bool((self.closes[:-1] > self.starts[1:]).any())
+
+    def closed_by(self, moment: int) -> int:
+        return int(np.searchsorted(self.closes, moment, side="right"))
+
+
+def numbered_steps(first: int, last: int, width: int) -> Steps:
+    if max(abs(first), abs(last), width) >= 2**60:
+        raise Error("Steps must lie between -2^60 and 2^60. Narrow --start and --end.")
+    _require_few((last - first) // width + 1)
+    edges = np.arange(first, last + width + 1, width)
+    return Steps(edges, edges[:-1], edges[1:])
+
+
+def calendar_steps(
+    first: datetime, last: datetime, every: Period, kind: Type, zone: ZoneInfo, stored: ZoneInfo
+) -> Steps:
+    """From the step that holds `first` to the one that holds `last`, both on the clock of `zone`.
+
+    Days and longer steps follow that zone's calendar, and shorter ones real time. The column holds times on the
+    clock of `stored`, where the two passes of a repeated hour cannot be told apart, and so share their steps.
+    """
+    _require_few((last - first).total_seconds() / every.seconds)
+    try:
+        end = last.replace(tzinfo=zone, fold=1).astimezone(UTC)
+        moments = _boundaries(first, every, zone)
+        inside = [*itertools.takewhile(lambda moment: moment <= end, moments)]
+        after = next(moment for moment in _boundaries(first, every, zone) if moment > end)
+        on_clock = [moment.astimezone(stored) for moment in (*inside, after)]
+    except (OverflowError, ValueError):
+        raise Error("The steps would run past the years 1 to 9999. Narrow --start and --end.") from None
+    # A second pass starts no step of its own, and a boundary that the clock skips is the same as the next.
+    kept = [*dict.fromkeys(m.replace(tzinfo=None) for m in on_clock[:-1] if not m.fold or m is on_clock[0])]
+    kept.append(on_clock[-1].replace(tzinfo=None))
+    while len(kept) > 2 and kept[-1] <= kept[-2]:
+        del kept[-2]
+    edges = np.array([*map(place_of, kept)])
+    starts = [_real(edge, stored, fold=0) for edge in kept[:-1]]
+    closes = [_real(edge - timedelta(microseconds=1), stored, fold=1) + 1 for edge in kept[1:]]
+    skipped = [_real(edge, stored, fold=1) for edge in kept[1:]]
+    closes = np.maximum.accumulate(
+        np.where(np.array(closes) < starts[1:] + skipped[-1:], skipped, closes)
+    ).tolist()
+    return Steps(edges // DAY if kind is Type.DATE else edges, np.array(starts), np.array(closes))
+
+
+def _real(moment: datetime, zone: ZoneInfo, *, fold: int) -> int:
+    return int(place_of(moment.replace(tzinfo=zone, fold=fold).astimezone(UTC).replace(tzinfo=None)))
+
+
+def _boundaries(first: datetime, every: Period, zone: ZoneInfo) -> Iterator[datetime]:
+    midnight = datetime.combine(first.date(), time.min)
+    for number in itertools.count():
+        if every.within_days:
+            length = timedelta(seconds=every.seconds)
+            start = (midnight + (first - midnight) // length * length).replace(tzinfo=zone)
+            yield start.astimezone(UTC) + number * length
+            continue
+        if months := _MONTHS.get(every.unit):
+            month = (first.year * 12 + first.month - 1) // months * months + number * months * every.count
+            local = datetime(month // 12, month % 12 + 1, 1)
+        else:
+            local = (
+                midnight
+                - timedelta(first.weekday() * (every.unit == "week"))
+                + timedelta(seconds=number * every.seconds)
+            )
+        yield local.replace(tzinfo=zone).astimezone(UTC)
+
+
+def _require_few(steps: float) -> None:
+    if steps > MAX_STEPS:
+        raise Error(
+            f"That makes {steps:,.0f} steps, and a series has up to {MAX_STEPS:,}. Use a longer --every."
+        )
+
+
+def as_time(value: Any) -> datetime:
+    return (
+        value
+        if isinstance(value, datetime) or not isinstance(value, date)
+        else datetime.combine(value, time.min)
+    )
+
+
+def on_clock(moment: int, zone: ZoneInfo) -> datetime:
+    """From microseconds of real time."""
+    return (EPOCH.replace(tzinfo=UTC) + timedelta(microseconds=moment)).astimezone(zone).replace(tzinfo=None)

@@ -1,0 +1,118 @@
+"""All that is fixed before a series' first step is measured, and the estimates that follow from its noisy rows.
+
+It is public or noisy, and is stored, so that a live series goes on exactly as it began.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dpcloak.catalog.model import Type
+from dpcloak.plan.cells import CellColumn, Layout, Numbered, Total
+from dpcloak.plan.noisy import Floats
+from dpcloak.plan.strategies import Blocks, Identity, Strategy, Sums, Toeplitz
+from dpcloak.privacy.deviations import Whole
+from dpcloak.releases.axes import Axis, Ranged, axis_from
+from dpcloak.releases.series import totals
+from dpcloak.releases.series.calendar import Steps
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.subject import Subject
+from dpcloak.sql.planning.measures import ALL_ROWS
+
+_Z = 1.96
+
+
+def step_block(subject: Subject, time: str, edges: Whole) -> Numbered:
+    value, places = subject.values[time], edges.tolist()
+    return Ranged(time, value.type, places[0], places[-1] - 1, None, places[:-1]).block(value)
+
+
+def measured_column(subject: Subject, value: str | None, ends: list[float]) -> CellColumn:
+    return ALL_ROWS if value is None else Total(subject.values[value], ends[0], ends[1])
+
+
+@dataclass
+class Design:
+    method: str
+    time: str
+    time_type: Type
+    timezone: str | None
+    """In which the steps are named, if the user chose one."""
+    value: str | None
+    ends: list[float]
+    """What each value is held to."""
+    steps: Steps
+    axes: list[Axis]
+    cap: float = 1.0
+    order: int = 1
+    whole: bool = False
+    widths: tuple[int, ...] | None = (1,)
+    """Of the blocks of steps that are measured. None for the square root of the running sums."""
+    regions: Whole | None = None
+    samples: int = 0
+
+    @property
+    def width(self) -> int:
+        return math.prod(axis.size for axis in self.axes) + bool(self.axes)
+
+    def layout(self, subject: Subject, edges: Whole) -> Layout:
+        blocks = tuple(axis.block(subject.values[axis.name]) for axis in self.axes)
+        return Layout(blocks, step_block(subject, self.time, edges))
+
+    @property
+    def over_time(self) -> Blocks | Toeplitz:
+        return Blocks(self.widths) if self.widths else totals.square_root(len(self.steps))
+
+    @property
+    def strategies(self) -> tuple[Strategy, Strategy]:
+        return Identity() if self.widths == (
+            1,
+        ) else self.over_time, Identity() if self.regions is None else Sums(self.regions)
+
+    def estimates(self, noisy: Floats, margin: float, deviation: float, closed: int) -> tuple[Floats, Floats]:
+        """The first `closed` steps' values and 95% margins, from the strategies' rows."""
+        if self.method == "running-total":
+            values, variances = totals.running_totals(self.over_time, noisy, len(self.steps))
+            return values[:closed], np.broadcast_to(
+                margin * np.sqrt(variances[:closed, None]), values[:closed].shape
+            )
+        if self.regions is not None:
+            sizes = np.bincount(self.regions)
+            return (noisy[:closed] / sizes)[:, self.regions], np.tile(
+                (margin / sizes)[self.regions], (closed, 1)
+            )
+        if self.method != "kalman":
+            return noisy[:closed], np.full((closed, self.width), margin)
+        from dpcloak.releases.series.smoothing import smoothed
+
+        [width] = self.widths or (1,)
+        lengths = np.diff(np.append(np.arange(0, closed, width), closed))
+        values, variances = smoothed(noisy[: len(lengths)] / lengths[:, None], (deviation / width) ** 2)
+        variances = (
+            variances * (width / lengths[:, None]) ** 2
+        )  # the last block may be shorter, and so noisier
+        return np.repeat(values, lengths, axis=0), np.repeat(
+            max(_Z, margin / deviation) * np.sqrt(variances), lengths, axis=0
+        )
+
+    def findings(self) -> Findings:
+        arrays = {"edges": self.steps.edges, "starts": self.steps.starts, "closes": self.steps.closes}
+        plain = {
+            f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("steps", "axes", "regions")
+        }
+        about = {"method": self.method, "design": plain, "axes": [axis.to_json() for axis in self.axes]}
+        return Findings(about, arrays | ({} if self.regions is None else {"regions": self.regions}))
+
+    @classmethod
+    def of(cls, found: Findings) -> "Design":
+        plain: dict[str, Any] = dict(found.about["design"])
+        plain |= {"time_type": Type(plain["time_type"]), "widths": plain["widths"] and tuple(plain["widths"])}
+        steps = Steps(*(found.arrays[name] for name in ("edges", "starts", "closes")))
+        return cls(
+            **plain,
+            steps=steps,
+            axes=[*map(axis_from, found.about["axes"])],
+            regions=found.arrays.get("regions"),
+        )

@@ -1,0 +1,60 @@
+"""Publishing the steps of a live series that have closed since it was last looked at."""
+
+from dataclasses import replace
+
+from dpcloak.answer import Answer
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.live import Live
+from dpcloak.curator.private_steps import PrivateSteps
+from dpcloak.errors import Error
+from dpcloak.plan.cells import CellSpec
+from dpcloak.releases.result import Progress
+from dpcloak.releases.series.design import Design, measured_column
+from dpcloak.releases.series.plan import between, closing_time, identity_of
+from dpcloak.releases.series.stepping import course_of, next_part, published
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.subject import Subject
+
+
+def update_all(curator: Curator, progress: Progress) -> list[str]:
+    books, notes = Live(curator), []
+    for request_id in books.running():
+        try:
+            notes.append(update(books, request_id, progress))
+        except Error as error:
+            notes.append(f"Live series {request_id} was not updated. {error}")
+    return notes
+
+
+def update(books: Live, request_id: str, progress: Progress) -> str:
+    curator, parts = books.curator, books.parts(request_id)
+    earlier = [*map(Findings.of, parts)]
+    design, name, live = Design.of(earlier[0]), earlier[0].about["table"], earlier[0].about["live"]
+    steps, first = design.steps, published(earlier)
+    closed = max(steps.closed_by(closing_time(curator, live["wait"])), first)
+    if closed > first:
+        columns = [*live["identity"]["types"]]
+        if (
+            name not in curator.snapshot.catalog.tables
+            or identity_of(curator, name, columns) != live["identity"]
+        ):
+            raise Error(
+                f"dpcloak.toml has changed the person, the time zone or a column of {name} since the live "
+                f"series began. Undo that, or end the series with `dpcloak live stop {request_id}`."
+            )
+        progress(f"Publishing steps {first + 1:,} to {closed:,} of the live series {request_id}")
+        subject = Subject.checked(curator.snapshot.catalog, name, columns, live["where"], None)
+        subject = between(subject, design.time, steps.edges[first], steps.edges[closed])
+        column = measured_column(subject, design.value, design.ends)
+        spec = CellSpec(subject.rows, (), (), (column,), layout=design.layout(subject, steps.edges))
+
+        def measured(private: PrivateSteps) -> Answer:
+            receipt = replace(parts[0].receipt, steps=[], notes=[], data_as_of=curator.data_as_of)
+            return next_part(private, design, earlier, closed).answer(receipt)
+
+        books.go_on(
+            parts, spec, [(subject.rows, [*subject.values.values()])], course_of(design, subject), measured
+        )
+    if closed == len(steps) and published([*map(Findings.of, books.parts(request_id))]) == closed:
+        books.stop(request_id)
+    return f"Live series {request_id} of {name} has {closed:,} of {len(steps):,} steps, {closed - first:,} of them new."

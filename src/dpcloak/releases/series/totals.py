@@ -1,0 +1,71 @@
+"""Running totals: a strategy whose every row needs only the past, and the totals that follow from its rows."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from dpcloak.plan.noisy import Floats
+from dpcloak.plan.strategies import Blocks, Toeplitz
+from dpcloak.privacy.allotment import Allotment
+from dpcloak.privacy.deviations import Whole
+
+_UNIT = 2**24
+_MOST_WORK = 2 * 10**9
+"""The square root costs the steps squared for each group."""
+
+
+def square_root(steps: int) -> Toeplitz:
+    """Of the matrix of running sums, rounded to integers."""
+    return Toeplitz(np.rint(np.cumprod(np.append(1, 1 - 0.5 / np.arange(1, steps))) * _UNIT).astype(np.int64))
+
+
+def _trees(steps: int) -> Iterator[Blocks]:
+    for height in range(1, max(steps.bit_length(), 2)):
+        fan = max(math.ceil((steps + 1) ** (1 / height)), 2)
+        yield Blocks(tuple(fan**level for level in range(height)))
+
+
+def _nodes_used(tree: Blocks, steps: int) -> Iterator[tuple[Whole, Whole]]:
+    """For each level, the nodes from one number up to another that each total takes from it."""
+    lengths = np.arange(1, steps + 1)
+    for width, wider in zip(tree.widths, [*tree.widths[1:], steps + 1], strict=True):
+        yield lengths // wider * (wider // width), lengths // width
+
+
+def best_strategy(steps: int, groups: int, allotment: Allotment) -> tuple[Blocks | Toeplitz, float]:
+    """With its mean variance for each unit of cap, squared. A tree may have one level, which adds up noisy steps."""
+
+    def variance(strategy: Blocks | Toeplitz) -> float:
+        unit = allotment.deviation(Fraction(1)) ** 2 * strategy.norm(allotment.norm_order) ** (
+            2 / allotment.norm_order
+        )
+        if isinstance(strategy, Toeplitz):
+            return float(unit * np.cumsum((strategy.weights / _UNIT**2) ** 2).mean())
+        return float(unit * sum((last - first).mean() for first, last in _nodes_used(strategy, steps)))
+
+    candidates: list[Blocks | Toeplitz] = [*_trees(steps)]
+    if allotment.concentrated and steps**2 * groups <= _MOST_WORK:
+        candidates.append(square_root(steps))
+    return min(((own, variance(own)) for own in candidates), key=lambda pair: pair[1])
+
+
+def running_totals(strategy: Blocks | Toeplitz, noisy: Floats, steps: int) -> tuple[Floats, Floats]:
+    """The totals, and their variances for noise of variance one. A total uses no row that ends after it."""
+    if isinstance(strategy, Toeplitz):
+        from scipy import signal
+
+        # The rounded matrix is inverted, so rounding leaves no bias.
+        decoder = signal.lfilter([1.0], strategy.weights, np.ones(steps))
+        return signal.fftconvolve(noisy, decoder[:, None], axes=0)[:steps], np.cumsum(decoder**2)
+    totals, variances, start = np.zeros((steps, noisy.shape[1])), np.zeros(steps), 0
+    for width, (first, last) in zip(strategy.widths, _nodes_used(strategy, steps), strict=True):
+        nodes = -(-steps // width)
+        reached = np.insert(noisy[start : start + nodes].cumsum(axis=0), 0, 0, axis=0)
+        totals, variances, start = (
+            totals + reached[last] - reached[first],
+            variances + last - first,
+            start + nodes,
+        )
+    return totals, variances

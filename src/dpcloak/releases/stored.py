@@ -1,0 +1,42 @@
+"""The form in which a release keeps what it found: a NumPy archive with no pickle, and JSON beside the arrays."""
+
+import io
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dpcloak.answer import Answer, Receipt
+from dpcloak.errors import Error
+
+RELEASE_FORMAT = 1
+
+
+@dataclass
+class Findings:
+    """All of it is public or noisy."""
+
+    about: dict[str, Any]
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def answer(self, receipt: Receipt) -> Answer:
+        file, header = io.BytesIO(), json.dumps({"format": RELEASE_FORMAT, **self.about}).encode()
+        arrays: dict[str, Any] = {"header": np.frombuffer(header, np.uint8), **self.arrays}
+        np.savez(file, **arrays)
+        return Answer(pa.table({}), {}, self.warnings, receipt, file.getvalue())
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Findings":
+        arrays = dict(np.load(io.BytesIO(answer._model), allow_pickle=False))
+        about = json.loads(arrays.pop("header").tobytes())
+        if about["format"] != RELEASE_FORMAT:
+            raise Error("This release was stored by a later dpcloak. Upgrade dpcloak to read it.")
+        return cls(about, arrays, answer.warnings)
+
+
+def kind_of(answer: Answer) -> str:
+    return str(json.loads(np.load(io.BytesIO(answer._model))["header"].tobytes()).get("kind", "synthetic"))

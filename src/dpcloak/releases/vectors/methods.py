@@ -1,0 +1,217 @@
+"""What each method measures of a table's vectors."""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.private_vectors import OCTAVES, PrivateVectors
+from dpcloak.curator.session import Session
+from dpcloak.plan.frames import Frame, Vector
+from dpcloak.plan.noisy import Floats, Noisy
+from dpcloak.releases import capping
+from dpcloak.releases.result import Progress
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.subject import Subject
+from dpcloak.releases.vectors.recovery import nearest_covariance, recovered
+from dpcloak.releases.wallet import Wallet
+from dpcloak.sql.planning.measures import ALL_ROWS
+
+_SIZES, _COUNT, _FIRST_MEAN, _MEAN = 0.15, 0.02, 0.08, 0.25
+_EVIDENCE, _LEAST_EVIDENCE, _MOST_PART, _MOST_CLIPPED = 300, 25, 0.08, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    vector: Vector
+    names: list[str]
+    low: Floats
+    high: Floats
+    """NaN where it is not declared."""
+    dimensions: int
+
+    @classmethod
+    def of(cls, subject: Subject, dimensions: int) -> "Space":
+        facts = {name: subject.table.columns[name] for name in subject.values}
+        names = [
+            own
+            for name, f in facts.items()
+            for own in ([f"{name}_{n}" for n in range(f.length)] if f.length else [name])
+        ]
+        low, high = np.array(
+            [(f.min, f.max) for f in facts.values() for _ in range(f.length or 1)], np.float64
+        ).T
+        return cls(Vector(tuple(subject.values.values()), len(names)), names, low, high, dimensions)
+
+    def signs(self) -> NDArray[np.int8]:
+        """The guarantee holds for any signs that do not come from the data, so they need not be secret or fresh."""
+        return np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (len(self.names), self.dimensions))
+
+    def units(self, frame: Frame) -> Floats:
+        """What each column is divided by before a projection: its range, unless all have the same."""
+        widths = frame.high - frame.low
+        return np.ones(len(widths)) if np.ptp(widths) == 0 else widths
+
+    def projection(self, frame: Frame) -> tuple[dict[str, NDArray[np.generic]], float]:
+        """What `Vectors.project` needs, and the size of one of the frame's steps in its result."""
+        units = self.units(frame)
+        arrays = {"signs": self.signs(), "units": units, "origin": frame.value_at(np.zeros(len(units)))}
+        return arrays, float(frame.step[0] / units[0] / math.sqrt(self.dimensions))  # type: ignore[return-value]
+
+
+def dppro(session: Session, subject: Subject, space: Space, *, with_ids: bool) -> Findings:
+    """Every row, projected by random signs, plus noise for one value's whole range."""
+    frame = replace(Frame.around(space.low, space.high, (space.low + space.high) / 2), signs=space.signs())
+    person = subject.table.person_column if with_ids else None
+    noisy, people = session.projected_rows(
+        subject.rows, space.vector, frame, subject.table.columns[person].type if person else None
+    )
+    arrays, step = space.projection(frame)
+    [(noise, _)] = noisy.errors
+    about = {
+        "deviation": noise.deviation * step,
+        "laplace": noise.epsilon is not None,
+        "person": person,
+        "ids": people and people.to_pylist(),
+    }
+    warning = (
+        "This protects one value of a row, NOT a person: whoever knows many of their values can find them."
+    )
+    return Findings(about, arrays | {"rows": (noisy.values * step).astype(np.float32)}, [warning])
+
+
+@dataclass
+class _Rows:
+    """What the methods for whole people find out first."""
+
+    vectors: PrivateVectors
+    wallet: Wallet
+    cap: int
+    count: Noisy
+    frame: Frame
+    warnings: list[str]
+
+    @classmethod
+    def found(cls, cells: PrivateCells, subject: Subject, space: Space, progress: Progress) -> "_Rows":
+        wallet, cap, warnings = Wallet(), subject.max_rows, list[str]()
+        if cap is None:
+            # Scaling a person down moves a mean only as far as their rows differ from the others'.
+            capped = capping.choose_cap(
+                cells.changed(columns=(ALL_ROWS,)), wallet, 1, math.inf, restores=False, most_clipped=0.5
+            )
+            cap = math.floor(capped.cap)
+        vectors, low, high = cells.vectors(space.vector, cap), space.low, space.high
+        count = vectors.count(wallet.take(_COUNT), "rows within the caps")
+        if np.isnan(high - low).any():
+            progress("Finding the size of the values")
+            reach, seen = _reach(vectors.sizes(wallet.take(_SIZES), "sizes of the values"))
+            reach = np.fmax(reach, 2 * np.fmax(np.abs(low), np.abs(high)))
+            low, high = np.where(np.isnan(low), -reach, low), np.where(np.isnan(high), reach, high)
+            if not seen:
+                warnings.append(
+                    "Too few people to find the size of some values. Declare their `min` and `max` in dpcloak.toml."
+                )
+        return cls(vectors, wallet, cap, count, Frame.around(low, high, np.zeros(len(low))), warnings)
+
+    @property
+    def rows(self) -> float:
+        return max(float(self.count.values[0]), float(self.count.smooth_margin(0.3)), 1)
+
+    def radius(self, frame: Frame, noise: float, purpose: str) -> float:
+        """`noise` is the length of the noise that the radius will bring, in people."""
+        allotment, people = self.vectors.allotment, self.rows / self.cap
+        if allotment.share_for_choice(_LEAST_EVIDENCE / people) > _MOST_PART:
+            return (
+                frame.longest
+            )  # a choice would be a guess, and a radius that is too short shows in no interval
+        part = min(max(allotment.share_for_choice(_EVIDENCE / people), 0.01), _MOST_PART)
+        return self.vectors.choose_radius(
+            frame, min(noise, _MOST_CLIPPED * people), people, self.wallet.take(part), purpose
+        )
+
+    def mean(self, frame: Frame, part: float | None, purpose: str) -> tuple[Floats, Noisy, float]:
+        """In the frame's steps, with the noisy sum and the radius. With no `part`, it takes all that is left."""
+        noise = self.vectors.allotment.deviation(Fraction(part or self.wallet.left)) * math.sqrt(frame.size)
+        radius = self.radius(frame, noise, f"radius for the {purpose}")
+        noisy = self.vectors.sum(frame, radius, self.wallet.take(part or self.wallet.left), purpose)
+        return noisy.values / self.rows, noisy, radius
+
+    def about(self, noise_to_spread: float) -> Findings:
+        if noise_to_spread > 0.5:
+            self.warnings.append(
+                "The noise is about as large as the vectors' own spread. It takes more people, or a higher price."
+            )
+        return Findings(
+            {"rows": self.rows, "doubt": float(self.count.smooth_margin(0.05)) / self.rows}, {}, self.warnings
+        )
+
+
+def _reach(sizes: Noisy) -> tuple[Floats, bool]:
+    """For each column, four times the largest size that clearly occurs; and whether each had one."""
+    clear = sizes.values > sizes.smooth_margin(0.01 / sizes.values.size)
+    seen = clear.any(axis=1)
+    largest = np.where(clear, OCTAVES, OCTAVES[0]).max(axis=1)
+    return 4 * 2.0 ** np.where(seen, largest, np.median(largest[seen]) if seen.any() else 3), bool(seen.all())
+
+
+def moments(cells: PrivateCells, subject: Subject, space: Space, progress: Progress) -> Findings:
+    """The mean, found roughly and then from near itself; and the covariance around it, projected if it is wide."""
+    rows = _Rows.found(cells, subject, space, progress)
+    progress("Measuring the mean")
+    rough, noisy, _ = rows.mean(rows.frame, _FIRST_MEAN, "rough mean")
+    frame = rows.frame.moved_to(rows.frame.value_at(_shrunk(rough, noisy.deviation / rows.rows)))
+    offset, noisy, radius = rows.mean(frame, _MEAN, "mean")
+    mean, margins = (
+        frame.value_at(offset),
+        np.hypot(noisy.smooth_margin(0.05), offset * rows.count.smooth_margin(0.05)) / rows.rows * frame.step,
+    )
+    found = rows.about(noisy.deviation * math.sqrt(frame.size) / rows.rows / radius)
+    progress("Measuring the covariance")
+    frame, steps = frame.moved_to(frame.value_at(_shrunk(offset, noisy.deviation / rows.rows))), frame.step
+    found.arrays = {
+        "mean": np.clip(mean, frame.low, frame.high),
+        "margins": margins,
+        "low": frame.low,
+        "high": frame.high,
+        "origin": frame.value_at(np.zeros(len(mean))),
+    }
+    found.about["margin"] = float(noisy.smooth_margin(0.05)) / rows.rows
+    found.arrays["offset"], found.arrays["step"] = offset, steps
+    if space.dimensions < len(mean):
+        frame, radius = replace(frame, signs=space.signs()), radius * math.sqrt(space.dimensions)
+        projection, step = space.projection(frame)
+        found.arrays, steps = found.arrays | projection, np.full(space.dimensions, step)
+    products = rows.vectors.products(frame, radius, rows.wallet.take(rows.wallet.left), "covariance")
+    covariance = nearest_covariance(products.values / rows.rows, frame.size, products.deviation / rows.rows)
+    found.arrays["covariance"] = covariance * np.outer(steps, steps)
+    return found
+
+
+def _shrunk(mean: Floats, deviation: float) -> Floats:
+    """Toward zero by as much of it as is noise, after James and Stein."""
+    return np.asarray(mean * max(1 - len(mean) * deviation**2 / max(float(mean @ mean), 1e-300), 0))
+
+
+def compressed_sensing(cells: PrivateCells, subject: Subject, space: Space, progress: Progress) -> Findings:
+    """A few random sums of the mean's entries, from which the sparsest fitting vector is recovered.
+
+    Rows are shortened after the projection, so the sensitivity holds for the signs that were really drawn.
+    """
+    rows, signs = _Rows.found(cells, subject, space, progress), space.signs()
+    progress("Measuring")
+    frame = replace(rows.frame, signs=signs)
+    sensed, noisy, _ = rows.mean(frame, None, "random sums")
+    offset, variances, basis, terms = recovered(
+        signs.T.astype(np.float64), sensed, noisy.deviation / rows.rows
+    )
+    found = rows.about(0 if terms else 1)
+    found.about |= {"basis": basis, "terms": terms}
+    margins = noisy.smooth_margin(0.05) / rows.rows * np.sqrt(variances)
+    found.arrays = {
+        "mean": np.clip(frame.value_at(offset), frame.low, frame.high),
+        "margins": margins * frame.step,
+    }
+    return found

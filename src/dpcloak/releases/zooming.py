@@ -1,0 +1,57 @@
+"""The method `zoom`: an adaptive grid with several levels, whose counts are kept from being negative.
+
+Each round splits every region into as many parts as its noisy count can support, and measures them all. A region
+that is too thin to split is measured again, which makes it surer. A person is in one region a round, so the rounds'
+costs add, and the splits follow from noisy counts alone.
+"""
+
+import math
+
+import numpy as np
+
+from dpcloak.plan.boxes import Split
+from dpcloak.plan.noisy import Floats
+from dpcloak.privacy.deviations import Whole
+from dpcloak.releases import trees
+from dpcloak.releases.counting import Counting
+from dpcloak.releases.regions import Regions
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.trees import Level
+
+_MOST_REGIONS = 2_000_000
+
+
+def zoom(counting: Counting) -> Findings:
+    levels, regions, ordered = [counting.top_level()], counting.root, np.array(counting.ordered)
+    rounds = _rounds(counting)
+    shares = trees.level_shares(counting.rest(), rounds, 2 ** (1 / 3) if ordered.sum() > 1 else 1)
+    for done, share in enumerate(shares):
+        counting.progress(f"Measuring round {done + 1} of {rounds}")
+        sides, supported = (
+            regions.boxes.sides,
+            trees.reconciled(levels, nonnegative=True) / counting.counts.deviation(share),
+        )
+        supported *= min(1, _MOST_REGIONS / max(supported.sum(), 1))
+        even_pace = np.ceil(np.log2(sides[ordered])).sum(axis=0) / (rounds - done)
+        parts = sides.copy()  # values in no order are told apart at once
+        parts[ordered] = _parts(sides[ordered], np.minimum(np.log2(np.maximum(supported, 1)), even_pace))
+        split = Split(regions.boxes, parts)
+        regions = regions.split(split)
+        levels.append(Level.of(split.parents, regions.measure(share, f"regions in round {done + 1}")))
+    return Regions.of_tree(regions.boxes, levels, nonnegative=True).findings(method="zoom")
+
+
+def _rounds(counting: Counting) -> int:
+    """Enough to reach single cells with eight parts a round on a line, or else sixteen, if the total allows."""
+    sizes = [axis.size for axis, ordered in zip(counting.axes, counting.ordered, strict=True) if ordered]
+    needed = math.log2(math.prod(sizes)) / (3 if len(sizes) == 1 else 4)
+    return max(1, round(min(needed, math.log2(1 + counting.signal()) / 2)))
+
+
+def _parts(sides: Whole, doublings: Floats) -> Whole:
+    """Each doubling halves the parts along their longest side."""
+    parts, boxes = np.ones_like(sides), np.arange(sides.shape[1])
+    for done in range(round(doublings.max(initial=0))):
+        boxes = boxes[doublings[boxes] >= done + 0.5]
+        parts[np.argmax(sides[:, boxes] / parts[:, boxes], axis=0), boxes] *= 2
+    return np.minimum(parts, sides)

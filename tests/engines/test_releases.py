@@ -1,0 +1,103 @@
+"""Histograms, maps, series and vectors on engines that read their tables in place."""
+
+import math
+from datetime import date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from harness.people import HEAVY
+from harness.releases import options_for, released
+from harness.replay import check_neighbours
+from support import make_workspace, protect_values, shop_rows, table_of
+
+from dpcloak.curator import curator
+from dpcloak.ledger import entries
+from dpcloak.privacy import entropy
+
+ODD = [
+    {"day": date.min, "seen": datetime.min, "spend": 5e-324, "tip": -1e308, "points": -(2**63)},
+    {"day": date.max, "seen": datetime.max, "spend": math.nan, "tip": 5e-324, "points": 2**63 - 1},
+    {
+        "day": date(2025, 4, 30),
+        "seen": datetime(2025, 4, 30, 23, 59, 59, 999999),
+        "spend": 200.0,
+        "tip": 10.0,
+        "points": 180,
+    },
+]
+ROWS = pa.concat_tables([shop_rows(150), table_of([row | {"person": -5} for row in HEAVY + ODD])])
+REQUESTS = [
+    ("histogram", "auto", {"columns": "region,spend,seen", "bins": "5,4", "where": "units > 0"}),
+    ("map", "auto", {}),
+    ("series", "gaussian", {"time": "seen", "value": "spend", "by": "member", "timezone": "Europe/Zurich"}),
+    ("series", "fast", {"every": "month"}),
+    ("vectors", "moments", {"columns": "spend,units"}),
+]
+each_request = pytest.mark.parametrize(
+    ("kind", "name", "options"), REQUESTS, ids=[f"{k}-{n}" for k, n, _ in REQUESTS]
+)
+
+
+@pytest.fixture(scope="session")
+def places(site, tmp_path_factory):
+    """Without the odd person, with them, and with them on DuckDB."""
+    tables = [(shop_rows(150), site), (ROWS, site), (ROWS, None)]
+    return [make_workspace(tmp_path_factory.mktemp("w"), rows, on=on) for rows, on in tables]
+
+
+@each_request
+def test_an_odd_person_shows_only_through_noise(places, kind, name, options):
+    method = {"kind": kind, "name": name}
+    check_neighbours(
+        *(lambda w=w: released(w, method, epsilon=30, delta=1e-5, **options) for w in places[:2])
+    )
+
+
+@each_request
+def test_the_release_is_the_one_that_duckdb_gives(places, monkeypatch, kind, name, options):
+    tables = []
+    for workspace in places[1:]:
+        monkeypatch.setattr(entropy, "random_bytes", np.random.default_rng(1).bytes)
+        tables.append(
+            workspace.release(
+                kind, "t", **options_for({"kind": kind, "name": name}, epsilon=30, **options)
+            ).table.to_pydict()
+        )
+    assert tables[0] == {
+        column: pytest.approx(own, rel=1e-3) if isinstance(own[0], float) else own
+        for column, own in tables[1].items()
+    }
+
+
+def test_a_live_series_follows_the_clock(places, monkeypatch):
+    options = {
+        "time": "day",
+        "end": "2025-01-20",
+        "live": True,
+        "max_rows": 3,
+        "epsilon": 1e7,
+        "method": "laplace",
+    }
+    found = []
+    for workspace in places[1:]:
+        for day in ("05", "12"):
+            for module in (curator, entries):
+                monkeypatch.setattr(module, "now", lambda day=day: f"2025-01-{day}T01:00:00Z")
+            workspace.load() if workspace is places[2] else None
+            release = workspace.release("series", "t", **options)
+        found.append(release.table["value"].to_numpy().round().tolist())
+    assert found[0] == found[1] and len(found[0]) == 11
+
+
+def test_arrays_of_any_shape_give_no_error(site, tmp_path):
+    rows = pa.table(
+        {"person": range(24), "x": [[1.0, 2.0]] * 20 + [[], None, [1.0, 2.0, 3.0], [math.inf, None]]}
+    )
+    workspace = make_workspace(tmp_path, rows, facts={"x": {"length": 2, "min": 0, "max": 4}}, on=site)
+    if site.engine["kind"] == "postgres":
+        source = workspace._folder.catalog().tables["t"].source
+        site.run(f"INSERT INTO {source} VALUES (24, '{{{{1}},{{2}}}}'), (25, '{{{{1,1}},{{2,2}}}}')")
+    assert workspace.release("vectors", "t", epsilon=1e9, max_rows=1).mean == pytest.approx([1, 2], abs=0.01)
+    release = protect_values(workspace).release("vectors", "t", epsilon=1e8, with_ids=True)
+    assert release.squared_distance(0, 21).value == pytest.approx(1, abs=0.01)
