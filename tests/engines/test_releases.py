@@ -4,9 +4,10 @@ import math
 from datetime import date, datetime
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pytest
-from harness.people import HEAVY
+from harness.people import CROWDED, HEAVY
 from harness.releases import options_for, released
 from harness.replay import check_neighbours
 from support import make_workspace, protect_values, shop_rows, table_of
@@ -26,7 +27,7 @@ ODD = [
         "points": 180,
     },
 ]
-ROWS = pa.concat_tables([shop_rows(150), table_of([row | {"person": -5} for row in HEAVY + ODD])])
+ROWS = pa.concat_tables([shop_rows(150), table_of([row | {"person": -5} for row in HEAVY + CROWDED + ODD])])
 REQUESTS = [
     ("histogram", "auto", {"columns": "region,spend,seen", "bins": "5,4", "where": "units > 0"}),
     ("map", "auto", {}),
@@ -62,12 +63,9 @@ def test_the_release_is_the_one_that_duckdb_gives(places, monkeypatch, kind, nam
         tables.append(
             workspace.release(
                 kind, "t", **options_for({"kind": kind, "name": name}, epsilon=30, **options)
-            ).table.to_pydict()
+            ).table.to_pandas()
         )
-    assert tables[0] == {
-        column: pytest.approx(own, rel=1e-3) if isinstance(own[0], float) else own
-        for column, own in tables[1].items()
-    }
+    pandas.testing.assert_frame_equal(*tables, rtol=1e-3)
 
 
 def test_a_live_series_follows_the_clock(places, monkeypatch):

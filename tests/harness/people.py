@@ -17,6 +17,19 @@ HEAVY = [
     for n, region in enumerate(["north", "south", "nowhere", "elsewhere", None] * 60)
 ]
 
+CROWDED = [
+    {
+        "region": "east",
+        "day": date(2025, 2, 1 + n % 3),
+        "spend": 90.0,
+        "tip": n % 7 - 3.0,
+        "units": n % 2,
+        "points": n % 50,
+    }
+    for n in range(300)
+]
+"""Many rows inside every declared range."""
+
 floats = (
     st.sampled_from([None, math.nan, math.inf, -0.0, 5e-324, 1e308, -1e308, 2.0**53, 0.1, 199.99, -7.0])
     | st.floats()

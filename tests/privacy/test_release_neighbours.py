@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from harness.people import HEAVY, row
+from harness.people import CROWDED, HEAVY, row
 from harness.releases import OF_PEOPLE, options_for, released
 from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
@@ -47,12 +47,12 @@ def named(kind, name):
 
 @pytest.fixture(scope="module")
 def heavy(tmp_path_factory):
-    return pair_with(tmp_path_factory.mktemp("heavy"), HEAVY)
+    return pair_with(tmp_path_factory.mktemp("heavy"), HEAVY + CROWDED)
 
 
 @pytest.fixture(scope="module")
 def allowed(tmp_path_factory):
-    pair = pair_with(tmp_path_factory.mktemp("allowed"), HEAVY)
+    pair = pair_with(tmp_path_factory.mktemp("allowed"), CROWDED)
     for workspace in pair:
         workspace.grant_allowance("a", epsilon=1e6, delta=0.01)
     return pair
@@ -60,7 +60,7 @@ def allowed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def single(tmp_path_factory):
-    return pair_with(tmp_path_factory.mktemp("single"), HEAVY[:1], one_row_per_person=True)
+    return pair_with(tmp_path_factory.mktemp("single"), CROWDED[:1], one_row_per_person=True)
 
 
 @each_method
@@ -177,7 +177,12 @@ def test_one_value_shows_in_projected_rows_only_through_noise(tmp_path, monkeypa
             (strategies.Blocks, "apply"),
             lambda own, values, apply=strategies.Blocks.apply: 2 * apply(own, values),
         ),
-        ("vectors", "moments", (private_vectors, "_shortened"), lambda steps, radius, lengths: steps * 1e6),
+        (
+            "vectors",
+            "moments",
+            (private_vectors, "_shortened"),
+            lambda *given, shortened=private_vectors._shortened: 3 * shortened(*given),
+        ),
     ],
 )
 def test_the_harness_catches_planted_faults(heavy, monkeypatch, kind, name, target, fault):

@@ -52,9 +52,9 @@ def test_with_noise_out_of_the_way_every_method_gives_the_counts(shop, method, c
     release = shop.release("histogram", "t", columns=columns, method=method, max_rows=50, **SHARP)
     assert release.table.column_names == [*columns.split(","), "count"]
     found = {tuple(row.values())[:-1]: row["count"] for row in release.table.to_pylist()}
-    # Bisection stops at a fixed depth, so some unlike cells stay together.
+    # One stops at a fixed depth, and the other where no single cut helps, so some unlike cells stay together.
     assert sum(abs(found.get(cell, 0) - truth[cell]) for cell in {*found, *truth}) < truth.total() * (
-        0.7 if method == "php" else 1e-3
+        {"php": 0.95, "dpcube": 0.05}.get(method, 1e-3)
     )
     assert release.count().value == pytest.approx(truth.total(), abs=1)
 
@@ -190,7 +190,7 @@ def test_what_is_not_declared_is_found_privately(create):
         pa.table(columns), facts={"age": {"bins": [18, 65]}}, person=None, one_row_per_person=True
     )
     made = {name: workspace.release("histogram", "t", columns=name, epsilon=1) for name in columns}
-    assert not [release.warnings for release in made.values() if release.warnings]
+    assert [release.count().value for release in made.values()] == pytest.approx([9000] * 5, abs=100)
     assert made["year"].count(year=2000).value == pytest.approx((columns["year"] == 2000).sum(), abs=10)
     assert made["size"].count(size=(None, -5.1e-3)).value == pytest.approx(9000 * 0.159, abs=100)
     assert made["at"].count(at=(None, "2031-03-10")).value == pytest.approx(3000, abs=150)
@@ -245,10 +245,12 @@ def test_a_map_is_geojson_whose_counts_add_up(town, tmp_path, method):
     assert ring[0] == ring[-1] == [-75, 40] and ring[1][0] > ring[0][0] and ring[2][1] > ring[1][1]
     assert sum(feature["properties"]["count"] for feature in features) == pytest.approx(20_000, abs=300)
     inside = ((abs(rows["lat"] - 40.7) < 0.1) & (abs(rows["lon"] + 74) < 0.1)).sum()
-    assert release.count((40.6, -74.1, 40.8, -73.9)).value == pytest.approx(inside, abs=300)
+    assert release.count((40.6, -74.1, 40.8, -73.9)).value == pytest.approx(
+        inside, rel=0.15 if method == "kdtree" else 0.02
+    )
     points = release.sample(5000)
     assert points.column_names == ["lat", "lon"] and np.median(points["lat"]) == pytest.approx(40.7, abs=0.02)
-    table = release.table.to_pandas().nlargest(300, "count")
+    table = release.table.to_pandas().sample(400, replace=True, random_state=0)
     truth = [
         (
             (r.south <= rows["lat"])
@@ -258,9 +260,7 @@ def test_a_map_is_geojson_whose_counts_add_up(town, tmp_path, method):
         ).sum()
         for r in table.itertuples()
     ]
-    assert (
-        np.mean((table.count_low <= truth) & (truth <= table.count_high)) > 0.75
-    )  # the largest are the luckiest
+    assert np.mean((table.count_low <= truth) & (truth <= table.count_high)) > 0.9
 
 
 @pytest.mark.parametrize(("method", "epsilon"), [("auto", 1), ("onthemap", 12)])

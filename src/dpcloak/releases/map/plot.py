@@ -20,7 +20,10 @@ _SIDES = ("south", "west", "north", "east")
 def density(path: Path, table: str, regions: pa.Table, caption: str) -> None:
     south, west, north, east = (regions[name].to_numpy() for name in _SIDES)
     counts, low, high = (regions[name].to_numpy() for name in ("count", "count_low", "count_high"))
-    weights = low if low.any() else np.ones(len(low))
+    weights = np.where(
+        low > counts / 2, np.maximum(low, 0), 0
+    )  # noise alone lifts some regions past their margin
+    weights = weights if weights.any() else np.ones(len(low))
     lats, lons = _view(south, north, weights), _view(west, east, weights)
     aspect = 1 / max(math.cos(math.radians(sum(lats) / 2)), 0.2)
     tall = min(max((lats[1] - lats[0]) * aspect / (lons[1] - lons[0]), 0.3), 1.6)
