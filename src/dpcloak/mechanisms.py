@@ -102,7 +102,7 @@ def smooth_median(
     numbers = _floats(values, "values").ravel()
     if not len(numbers) or not 1e-300 < end - start < 1e300:
         raise Error("Give at least one value, and a `low` below `high`.")
-    shares = (np.clip(np.where(np.isfinite(numbers), numbers, (start + end) / 2), start, end) - start) / (
+    shares = (np.clip(np.where(np.isnan(numbers), (start + end) / 2, numbers), start, end) - start) / (
         end - start
     )
     steps = np.clip(np.rint(shares * _MEDIAN_STEPS), 0, _MEDIAN_STEPS).astype(np.int64)

@@ -332,7 +332,7 @@ class Workspace:
 
             catch_up(self._folder, snapshot)
         seen = replace(snapshot, catalog=catalog.seen_from(table))
-        apart = {name: own.unit for name, own in catalog.tables.items() if own.apart}
+        apart = budget.uncovered(catalog, state)
         return Curator(ledger, state, load, seen, allowance, self._folder.spark, apart)
 
     def _request(self, texts: Sequence[str], options: Options) -> tuple[Curator, Request, Price]:

@@ -279,7 +279,7 @@ def test_pairs_of_places(town, tmp_path, method, epsilon):
     [
         ("histogram", {}, "--columns"),
         ("histogram", {"columns": "n,n"}, "twice"),
-        ("histogram", {"columns": "kind", "bins": 3}, "has a range: none"),
+        ("histogram", {"columns": "kind", "bins": 3}, "none of these columns"),
         ("histogram", {"columns": "n", "bins": "0"}, "whole number"),
         ("histogram", {"columns": "n", "method": "dawa", "intervals": True}, "--intervals is for"),
         ("histogram", {"columns": "lat", "method": "hdmm", "bins": 5000}, "up to 4,096"),

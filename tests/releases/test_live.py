@@ -194,7 +194,19 @@ def test_a_restored_ledger_ends_it(started, tmp_path):
 def test_other_people_or_another_clock_hold_it_up(started):
     workspace, _ = started
     edit_catalog(workspace, 'person = {type = "int"}', 'person = {type = "text"}')
-    assert "has changed the person" in workspace.load().live[0]
+    assert "or the person or a column" in workspace.load().live[0]
     edit_catalog(workspace, 'person = {type = "text"}', 'person = {type = "int"}')
     edit_catalog(workspace, '"east"]', '"east", "west"]')
     assert "3 of them new" in workspace.load().live[0]
+
+
+def test_a_copy_of_the_folder_does_not_draw_steps_again(started, tmp_path):
+    copy = shutil.copytree(folder_of(started[0]), tmp_path / "copy")
+    assert "began in another folder" in dpcloak.Workspace(copy).load().live[0]
+
+
+def test_stopping_wins_over_an_update_under_way(started, monkeypatch):
+    (workspace, first), save = started, Usage.save
+    monkeypatch.setattr(Usage, "save", lambda *given: [workspace.stop_series(first.receipt.id), save(*given)])
+    workspace.load()
+    assert workspace.update_series() == [] and workspace.fetch_release(first.receipt.id).table == first.table

@@ -136,6 +136,7 @@ def test_days_follow_the_calendar_of_their_zone(hourly):
         31 * 24 - 1,
         30 * 24,
     ]
+    assert [*counts(hourly, "2025-03-30", "2025-03-30", "6h", **zone).values()] == [5, 6, 6, 6]
     assert counts(hourly, "2025-01-08", "2025-01-08", "week") == {"01-06T00:00:00": 168}
     assert [*counts(hourly, "2025-09-06", "2025-09-07", "d", timezone="America/Santiago").values()] == [
         24,
@@ -182,7 +183,7 @@ def test_gaps_get_steps_and_other_groups_a_null_series(create):
         ({"time": "spend"}, "a date, a timestamp"),
         ({"time": "points"}, "--start and a later --end"),
         ({"time": "day", "start": "1/2/2025"}, "such as 2025-01-31"),
-        ({"time": "day", "every": "hour"}, "a day or longer"),
+        ({"time": "day", "every": "hour"}, "in days or longer"),
         ({"time": "day", "every": "1m"}, "such as 15min"),
         ({"time": "seen", "every": "1s"}, "up to 200,000"),
         ({"time": "seen", "timezone": "Mars/Base"}, "no time zone"),

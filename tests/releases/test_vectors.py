@@ -149,6 +149,59 @@ def test_neither_editing_nor_renaming_nor_restoring_refills_it(valued, tmp_path)
     assert left(workspace) == [0]
 
 
+def test_a_weaker_unit_holds_only_for_the_data_that_the_owner_named(valued):
+    workspace = valued[0]
+    workspace.init({"patients": pa.table({"person": [1]})}, person="person")
+    edit_catalog(workspace, "t.parquet", "patients.parquet")
+    with pytest.raises(Error, match=r"source was .*ledger amend"):
+        workspace.load()
+
+
+def test_a_table_that_is_gone_is_still_named_and_stays_spent(valued, tmp_path):
+    workspace, file = valued[0], folder_of(valued[0]) / "dpcloak.toml"
+    workspace.init({"visits": pa.table({"person": [1]})}, person="person")
+    workspace.backup_ledger(tmp_path / "backup")
+    workspace.release("vectors", "t", epsilon=100)
+    whole = file.read_text()
+    without = whole[: whole.index("[tables.t]")] + whole[whole.index("[tables.visits]") :]
+    file.write_text(without)
+    workspace.load()
+    assert "t is NOT covered" in workspace.query("SELECT COUNT(*) FROM visits", epsilon=1).receipt.notes[-1]
+    (folder_of(workspace) / ".dpcloak/ledger.sqlite").unlink()
+    workspace.restore_ledger(tmp_path / "backup", spent_epsilon=1, spent_delta=0)
+    file.write_text(whole)
+    workspace.load()
+    assert left(workspace) == [0]
+
+
+def test_a_restore_without_a_backup_still_pins_the_unit(create):
+    workspace = create([{"person": 1}])
+    (folder_of(workspace) / ".dpcloak/ledger.sqlite").unlink()
+    workspace.restore_ledger(spent_epsilon=0)
+    edit_catalog(workspace, "[tables.t]\n", '[tables.t]\nunit = "value"\nbudget = { epsilon = 9 }\n')
+    with pytest.raises(Error, match="ledger amend"):
+        workspace.load()
+
+
+@pytest.mark.parametrize("method", ["moments", "compressed-sensing"])
+def test_missing_values_do_not_pull_a_mean(create, method):
+    a, b = RNG(0).normal(90, 2, (2, 20_000))
+    rows, facts = (
+        pa.table({"a": pa.array(a, mask=b > 90), "b": b}),
+        {name: {"min": 0, "max": 100} for name in "ab"},
+    )
+    release = create(rows, facts=facts, **SINGLE).release("vectors", "t", method=method, epsilon=2)
+    assert release.mean == pytest.approx([90, 90], abs=2) and "values of a are missing" in release.warnings[0]
+
+
+def test_a_mean_that_is_not_sparse_is_flagged(create):
+    table, facts = arrays(np.tile(RNG(0).random(300), (3000, 1)), min=0, max=1)
+    release = create(table, facts=facts, one_row_per_person=True).release(
+        "vectors", "t", method="compressed-sensing", epsilon=5
+    )
+    assert "not sparse enough" in release.warnings[0]
+
+
 @pytest.mark.parametrize("line", ['unit = "value"', "budget = { epsilon = 1 }", 'unit = "row"'])
 def test_a_unit_and_a_budget_come_together(create, line):
     workspace = create([{"person": 1}])

@@ -236,7 +236,13 @@ class Table(Facts):
             "one_row_per_person": self.one_row_per_person,
             "public": self.public,
             "unit": self.unit,
-        } | ({"budget": self.budget.model_dump()} if self.budget else {})
+        } | (self._weaker if self.budget else {})
+
+    @property
+    def _weaker(self) -> dict[str, Any]:
+        """A weaker unit is the owner's word about these very data."""
+        columns = sorted(map(name_key, self.columns))
+        return self.model_dump(include={"budget", "source", "sheet"}) | {"columns": columns}
 
 
 def protected(protection: dict[str, Any]) -> str:

@@ -95,7 +95,7 @@ def release(
         print_price(workspace, made.receipt)
         if kind in ("synthetic", "histogram", "map") or made.method == "moments":
             note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
-        if options.get("live"):
+        if options.get("live") and (about := made.to_dict())["closed_steps"] < about["steps"]:
             note("New steps are published by each `load`. Run this command again to fetch them, free.")
         return None
 

@@ -2,9 +2,9 @@
 
 import tempfile
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +33,7 @@ _UNIT_NOTE = (
 )
 _VALUE_NOTE = (
     "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised by "
-    "its other values. Protecting k values together takes k times the ε."
+    "its other values. Protecting k values together takes k times the ε, and more δ."
 )
 
 
@@ -48,8 +48,8 @@ class Curator:
     allowance: str | None = None
     spark: Any = None
     """The owner's own SparkSession."""
-    apart: Mapping[str, str] = field(default_factory=dict)
-    """The unit of each of the workspace's tables that protects less than a person."""
+    apart: Sequence[str] = ()
+    """The workspace's tables that protect, or once protected, less than a person."""
 
     @property
     def _own_budget(self) -> str | None:
@@ -157,7 +157,7 @@ class Curator:
         cost = terms.cost
         subject = f"all answers of the allowance {self.allowance}" if cost.rho else "this answer alone"
         meaning = in_plain_words(f"From {subject}", self.account.guarantee if cost.rho else cost)
-        others = map(not_covered, self.apart, self.apart.values())
+        others = map(not_covered, self.apart)
         return Receipt(
             id=request_id,
             epsilon=None if cost.rho else float(cost.epsilon),
@@ -169,7 +169,9 @@ class Curator:
             data_as_of=self.data_as_of,
             replayed=False,
             mock=False,
-            notes=[_VALUE_NOTE] if self._own_budget else [_UNIT_NOTE, meaning, CLIPPING_NOTE, *others],
+            notes=[_VALUE_NOTE, *others]
+            if self._own_budget
+            else [_UNIT_NOTE, meaning, CLIPPING_NOTE, *others],
         )
 
 

@@ -53,7 +53,7 @@ class Live:
     def start(
         self, request: dict[str, Any], price: object, terms: Terms, method: Method, asked: Asked
     ) -> Answer:
-        usage = Usage()
+        usage = Usage(folder=str(self._folder.resolve()))
         [answer] = self.curator.charged(request, terms, method, asked, one_pass=False, usage=usage)
         self._keep(answer, usage, self._key(request, price), 0)
         return answer
@@ -68,10 +68,11 @@ class Live:
     ) -> None:
         """Add a part to those that the ledger held, unless it holds more by now."""
         request_id = parts[0].receipt.id
-        if self.curator.ledger.was_restored_since(request_id):
-            self.stop(request_id)
+        if self.curator.ledger.has_ended(request_id):
+            self.forget(request_id)
             raise Error(
-                f"The live series {request_id} has ended: a restored ledger cannot know what it published since."
+                f"The live series {request_id} has ended: it was stopped, or the ledger was restored and cannot know "
+                f"what it published since. Its steps so far: dpcloak ledger show {request_id} --out FILE"
             )
         try:
             usage = Usage.load(self._usage_file(parts[-1]))
@@ -82,6 +83,12 @@ class Live:
                 f"The live series {request_id} cannot go on here: the record of what each person has used is missing "
                 f"from {self._folder.name}/ in .dpcloak. Go on where it was started, or pay for a new one with --fresh."
             ) from None
+
+        if usage.folder != str(self._folder.resolve()):
+            raise Error(
+                f"The live series {request_id} began in another folder, and a copy would draw its noise again. Put "
+                f"the workspace back there, or end this one with `dpcloak live stop {request_id}`."
+            )
 
         def measured(reader: Reader) -> list[Answer]:
             return [
@@ -95,7 +102,11 @@ class Live:
         self._keep(answer, usage, digest(request_id), len(parts))
 
     def stop(self, request_id: str) -> None:
-        """Forget the people, after which it cannot go on."""
+        self.curator.ledger.end(request_id)
+        self.forget(request_id)
+
+    def forget(self, request_id: str) -> None:
+        """Erase what is kept of its people."""
         if request_id in self.running():
             shutil.rmtree(self._folder / request_id, ignore_errors=True)
 
@@ -107,6 +118,8 @@ class Live:
         usage.save(path := self._usage_file(answer))
         if not self.curator.ledger.keep_answer(answer.receipt.id, key, stored.dumps([answer]), after=earlier):
             path.unlink(missing_ok=True)
+            if self.curator.ledger.has_ended(answer.receipt.id):
+                self.forget(answer.receipt.id)
             return
         for other in path.parent.glob("[0-9]*"):
             if other != path and int(other.name.partition("-")[0]) <= earlier:

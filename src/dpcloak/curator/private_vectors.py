@@ -69,12 +69,19 @@ class PrivateVectors:
             exact, math.isqrt(columns * ROW_WEIGHT**2), columns, 1 / ROW_WEIGHT, share, purpose
         )
 
+    def missing(self, share: Fraction, purpose: str) -> Noisy:
+        """For each entry, the rows that lack it."""
+        exact = np.zeros(length := self._vector.length, np.int64)
+        for rows, weights in self._batches():
+            exact += weights @ ~np.isfinite(rows)
+        return self._noisy(exact, math.isqrt(length * ROW_WEIGHT**2), length, 1 / ROW_WEIGHT, share, purpose)
+
     def count(self, share: Fraction, purpose: str) -> Noisy:
         exact = np.array([sum(int(weights.sum()) for _, weights in self._batches())])
         return self._noisy(exact, ROW_WEIGHT, 1, 1 / ROW_WEIGHT, share, purpose)
 
     def choose_radius(
-        self, frame: Frame, above: float, people: float, share: Fraction, purpose: str
+        self, frame: Frame, above: float, steepness: float, share: Fraction, purpose: str
     ) -> float:
         """In the frame's steps: one that about `above` people's worth of rows exceed."""
         weighed = np.zeros(_LEVELS, np.int64)
@@ -82,9 +89,7 @@ class PrivateVectors:
             lengths = np.maximum(_lengths(frame.place(rows)), 1)
             np.add.at(weighed, np.searchsorted(choices.sizes(np.arange(_LEVELS)), lengths), weights)
         histogram = choices.Histogram(np.ones(_LEVELS, np.int64), np.arange(_LEVELS), weighed)
-        epsilon, person = float(self.allotment.choice_epsilon(share)), self._cap * ROW_WEIGHT
-        # The prior is as steep as the people can outweigh over the whole search.
-        steepness = min(max(epsilon * people / 25, 1.5), 12)
+        person = self._cap * ROW_WEIGHT
         search = choices.CapSearch(
             frame.longest / 2**12, frame.longest, round(above * person), steepness, whole=False
         )

@@ -31,9 +31,15 @@ class Usage:
     next_step: int = 0
     paid: dict[str, Any] = field(default_factory=dict)
     """The noise that was paid for, and the bound that it covers."""
+    folder: str = ""
 
     def save(self, path: Path) -> None:
-        about = {"format": USAGE_FORMAT, "next_step": self.next_step, "paid": self.paid}
+        about = {
+            "format": USAGE_FORMAT,
+            "next_step": self.next_step,
+            "paid": self.paid,
+            "folder": self.folder,
+        }
         metadata = {"dpcloak": json.dumps(about), "totals": self.totals.astype("<i8").tobytes()}
         table = pa.table({"person": self.people, "used": self.used}, metadata=metadata)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,13 +57,15 @@ class Usage:
             raise Error("This live series was stored by a later dpcloak. Upgrade dpcloak to go on with it.")
         totals = np.frombuffer(table.schema.metadata[b"totals"], "<i8").copy()
         people, used = table["person"].combine_chunks(), table["used"].to_numpy().copy()
-        return cls(people, used, totals, about["next_step"], about["paid"])
+        return cls(people, used, totals, about["next_step"], about["paid"], about["folder"])
 
 
 class Running:
     """`cells` are batches of person, group and value. A step has `width` groups."""
 
     def __init__(self, cells: Iterable[pa.Table], width: int, bound: Bound, usage: Usage) -> None:
+        if bound.sensitivity * width >= 2**63 or bound.cap > bound.step * 2**31:
+            raise ValueError("The norms of a step would not fit 64 bits.")
         empty = pa.table(
             [pa.array([], kind) for kind in (pa.string(), pa.int64(), pa.float64())], names=[*"pgv"]
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -92,13 +93,23 @@ class State:
         return _left(self.total, self.spent)
 
     def table_budget(self, name: str) -> tuple[Cost, Cost]:
-        """Its total and what is left. It also bears the spending of such tables that are gone, since it may be
-        one of them under another name."""
-        loaded = self.load.fingerprints if self.load else {}
-        present = {other for other in loaded if "budget" in self.pins[other]} - {name}
+        """Its total and what is left."""
         total = cost_from(self.pins[name]["budget"])
-        return total, _left(
-            total, sum((c for other, c in self.tables.items() if other not in present), Cost())
+        return total, _left(total, self.tables.get(name, Cost()))
+
+    def _at_least(self, costs: Iterable[tuple[str, Cost]]) -> "State":
+        tables = dict(self.tables)
+        for name, cost in costs:
+            spent = tables.get(name, Cost())
+            tables[name] = Cost(max(spent.epsilon, cost.epsilon), max(spent.delta, cost.delta))
+        return replace(self, tables=tables)
+
+    def _inheriting(self, loaded: Json) -> "State":
+        """A table with its own budget that appears may be one that is gone, under another name."""
+        own = {name for name in loaded if "budget" in self.pins.get(name, {})}
+        new = own - (self.load.fingerprints.keys() if self.load else set())
+        return self._at_least(
+            (name, cost) for name in new for gone, cost in self.tables.items() if gone not in own
         )
 
     def after(self, entry: Json) -> "State":
@@ -114,10 +125,15 @@ class State:
                 closed = {
                     name: replace(allowance, closed=True) for name, allowance in self.allowances.items()
                 }
-                used_up = self._spending(entry.get("tables", {}))
+                budgets = [(name, pin["budget"]) for name, pin in self.pins.items() if "budget" in pin]
+                used_up = self._at_least(
+                    (n, cost_from(own)) for n, own in [*budgets, *entry.get("tables", {}).items()]
+                )
                 return replace(used_up, spent=self.spent + cost_from(entry["cost"]), allowances=closed)
             case 1, "table-charge":
-                return self._spending({entry["table"]: entry["cost"]})
+                return self._at_least(
+                    [(entry["table"], self.tables.get(entry["table"], Cost()) + cost_from(entry["cost"]))]
+                )
             case 1, "grant":
                 granted = Allowance(cost_from(entry["cost"]), cost_from(entry["total"]))
                 return replace(self._with(entry["allowance"], granted), spent=self.spent + granted.grant)
@@ -134,16 +150,13 @@ class State:
                 return replace(self, pins=self.pins | entry["tables"])
             case 1, "load":
                 number = self.load.number + 1 if self.load else 1
-                return replace(self, load=Load(number, entry["snapshot"], entry["time"], entry["tables"]))
+                load = Load(number, entry["snapshot"], entry["time"], entry["tables"])
+                return replace(self._inheriting(entry["tables"]), load=load)
             case 1, "leave" | "arrive":
                 return replace(self, leaving=entry["kind"] == "leave")
-            case 1, "answer":
+            case 1, "answer" | "stop":
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
-
-    def _spending(self, costs: Json) -> "State":
-        added = {name: self.tables.get(name, Cost()) + cost_from(cost) for name, cost in costs.items()}
-        return replace(self, tables=self.tables | added)
 
     def _with(self, name: str, allowance: Allowance) -> "State":
         return replace(self, allowances=self.allowances | {name: allowance})

@@ -108,23 +108,24 @@ class Ledger:
                 transaction.append("close", allowance=name)
 
     def keep_answer(self, request_id: str, replay_key: str, content: bytes, *, after: int = 0) -> bool:
-        """Unless the request has other than `after` answers. Only a live series ever has several."""
+        """Unless the request has other than `after` answers, or has ended. Only a live series ever has several."""
         with self.locked() as transaction:
-            if after and len(_answer_numbers(transaction, request_id)) != after:
+            if len(_answer_numbers(transaction, request_id)) != after or (
+                after and _has_ended(transaction, request_id)
+            ):
                 return False
             transaction.append("answer", id=request_id, replay_key=replay_key, content=digest(content))
             row = {"number": transaction.number, "replay_key": replay_key, "content": content}
             transaction.connection.execute(answers.insert(), row)
         return True
 
-    def was_restored_since(self, request_id: str) -> bool:
+    def has_ended(self, request_id: str) -> bool:
         with self.locked() as transaction:
-            first = min(_answer_numbers(transaction, request_id))
-            return bool(
-                transaction.read_entries(
-                    entries.c.number > first, entries.c.body.contains('"kind":"restore"')
-                )
-            )
+            return _has_ended(transaction, request_id)
+
+    def end(self, request_id: str) -> None:
+        with self.locked() as transaction:
+            transaction.append("stop", id=request_id)
 
     def replay(self, replay_key: str) -> bytes | None:
         return self._answers(answers.c.replay_key == replay_key, 1)
@@ -169,6 +170,13 @@ class Ledger:
 def _answer_numbers(transaction: Transaction, request_id: str) -> list[int]:
     query = sa.select(answers.c.number).join(entries, entries.c.number == answers.c.number)
     return list(transaction.connection.scalars(query.where(entries.c.request_id == request_id)))
+
+
+def _has_ended(transaction: Transaction, request_id: str) -> bool:
+    """Whether a live series was stopped, or the ledger was restored since it began."""
+    later = entries.c.number > min(_answer_numbers(transaction, request_id), default=0)
+    stopped = (entries.c.request_id == request_id) & entries.c.body.contains('"kind":"stop"')
+    return bool(transaction.read_entries(later, stopped | entries.c.body.contains('"kind":"restore"')))
 
 
 def require_affordable(cost: Cost, state: State, allowance: str | None, table: str | None = None) -> None:

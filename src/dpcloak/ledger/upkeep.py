@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from dpcloak.errors import Error
-from dpcloak.ledger.entries import State, cost_json, digest
+from dpcloak.ledger.entries import Json, State, cost_json, digest
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.ledger.sqlite import SqliteStore
 from dpcloak.ledger.store import Damaged, Store, Transaction, answers, checked_body, entries, summary
@@ -70,10 +70,10 @@ def copied(source: Transaction, target: sa.Connection) -> Transaction:
     return copy
 
 
-def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost, tables: dict[str, Cost]) -> None:
+def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost, pins: dict[str, Json]) -> None:
     """Replace a lost ledger by a backup, or by a new one of size `total`, and record `spent` on top.
 
-    `tables` are the budgets of single tables, which count as used up.
+    `pins` stand for tables of which the ledger has none left. Every table's own budget counts as used up.
     """
     seen = ledger.store.last_hash()
     if _is_whole(ledger):
@@ -97,10 +97,11 @@ def restore(ledger: Ledger, source: Path | None, total: Cost, spent: Cost, table
                     f"What is left of the ledger still shows {known} spent in all, and this would record only "
                     f"{transaction.state.spent + spent}. State more. Nothing was changed."
                 )
-        used_up = {name: cost_json(cost) for name, cost in tables.items()}
-        transaction.append("restore", cost=cost_json(spent), from_backup=bool(source), tables=used_up)
-        if not readable.pins.items() <= transaction.state.pins.items():
-            transaction.append("pin", tables=readable.pins)
+        pinned = pins | transaction.state.pins | readable.pins
+        if pinned != transaction.state.pins:
+            transaction.append("pin", tables=pinned)
+        stated = {name: pin["budget"] for name, pin in pins.items() if "budget" in pin}
+        transaction.append("restore", cost=cost_json(spent), from_backup=bool(source), tables=stated)
     ledger.high_water.unlink(missing_ok=True)
     ledger.memory.path.unlink(missing_ok=True)
 

@@ -49,10 +49,17 @@ def report(catalog: Catalog, state: State, household: int) -> dict[str, Any]:
         "meaning": [
             *meaning,
             in_plain_words("Once the whole budget is spent", state.total, household),
-            *map(not_covered, apart, apart.values()),
+            *map(not_covered, uncovered(catalog, state)),
         ],
         "warnings": weaknesses(state.total),
     }
+
+
+def uncovered(catalog: Catalog, state: State) -> list[str]:
+    """The tables with a weaker unit, also those that are gone: what was published from them is not."""
+    return sorted(
+        {name_key(name) for name, table in catalog.tables.items() if table.apart} | state.tables.keys()
+    )
 
 
 def _amounts(costs: dict[str, Cost]) -> dict[str, Any]:
@@ -138,6 +145,8 @@ def _detail(entry: Json) -> str:
             return "spending stated by the owner, " + (
                 "since a backup" if entry["from_backup"] else "with no backup"
             )
+        case "stop":
+            return "live series ended"
         case "leave" | "arrive":
             return "moving to PostgreSQL" if entry["kind"] == "leave" else "moved to PostgreSQL"
         case "pin":
@@ -188,8 +197,8 @@ def restore(folder: Folder, backup: Path | None, epsilon: Number, delta: Number 
         )
     ledger = folder.ledger(catalog)
     folder.make_private()
-    own = {name_key(name): table.budget.cost for name, table in catalog.tables.items() if table.budget}
-    upkeep.restore(ledger, backup, total, Cost(spent, spent_delta), own)
+    pins = {name_key(name): table.protection for name, table in catalog.tables.items()}
+    upkeep.restore(ledger, backup, total, Cost(spent, spent_delta), pins)
 
 
 def move(folder: Folder, variable: str, schema: str) -> None:

@@ -15,8 +15,8 @@ def in_plain_words(subject: str, guarantee: Cost, household: int = HOUSEHOLD) ->
     )
 
 
-def not_covered(table: str, unit: str) -> str:
-    return f"The table {table} is NOT covered at person level: its releases protect one {unit}, on its own budget."
+def not_covered(table: str) -> str:
+    return f"The table {table} is NOT covered at person level: its releases protect a weaker unit, on its own budget."
 
 
 def _percent(chance: float) -> str:

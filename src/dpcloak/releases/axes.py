@@ -47,6 +47,10 @@ def given_value(value: Any, kind: Type, what: str, *, last: bool = False) -> Any
             value = date.fromisoformat(value.strip())
         if last and kind is Type.TIMESTAMP and type(value) is date:
             return datetime.combine(value, time.max)
+        if kind is Type.TIMESTAMP and getattr(
+            datetime.fromisoformat(value) if isinstance(value, str) else value, "tzinfo", None
+        ):
+            raise ValueError("write it without its offset, as the clock shows it")
         return typed_value(value, kind)
     except ValueError as problem:
         example = {Type.DATE: " such as 2025-01-31", Type.TIMESTAMP: " such as 2025-01-31 08:00"}.get(

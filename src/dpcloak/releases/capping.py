@@ -17,6 +17,7 @@ _EVIDENCE, _LEAST_EVIDENCE = 40, 12
 """ε × people that a choice should have, and with less than which it is a guess."""
 _LEAST_PART, _MOST_PART = 0.01, 0.08
 _MOST_CLIPPED, _MOST_CLIPPED_IF_RESTORED = 0.1, 0.5
+_PRECISION, _MOST_FOR_PRECISION = 4, 0.16
 _USUAL_EXCESS = 4
 """A cap that hardly anybody exceeds is taken to be this many times the mean."""
 _LEAST_RESTORING, _MOST_RESTORING, _GOOD_TOTAL, _USELESS_TOTAL = 0.06, 0.25, 0.005, 0.2
@@ -82,15 +83,21 @@ def choose_cap(
     share = wallet.take(part)
     usual = max(cells.choose_scale(norm, share, "scale of a person", expected=4 * least), least)
     epsilon, unit_noise = float(allotment.choice_epsilon(share)), allotment.deviation(wallet.left)
-    above = wanted_above * unit_noise
+    above = max(wanted_above * unit_noise, 1e-9)
     restores = restores and not is_signed(column) and above > people / 200
     restoring = _restoring(_USUAL_EXCESS * unit_noise / people, allotment.norm_order) if restores else 0
     # Restoring takes away most of the bias, so twice as many may be above.
     above = (
         min(2 * above, people * _MOST_CLIPPED_IF_RESTORED) if restoring else min(above, people * most_clipped)
     )
-    search = CapSearch.around(usual, above, epsilon, whole=isinstance(column, Tally) and order == 1)
-    cap = cells.choose_cap(norm, wallet.take(part), "cap for each person", search)
+    # The fewer are meant to be above it, the more it takes to tell them from none.
+    share = wallet.take(
+        max(part, min(allotment.share_for_choice(_PRECISION / above), _MOST_FOR_PRECISION / order**2))
+    )
+    precision = float(allotment.choice_epsilon(share))
+    search = CapSearch.around(usual, above, precision, whole=isinstance(column, Tally) and order == 1)
+    cap = cells.choose_cap(norm, share, "cap for each person", search)
+    above = above if restoring else max(above, 1 / precision)
     peak = 1 if isinstance(column, Tally) else 8 * least
     return Capped(cap, people, above, peak, restoring, [FEW_PEOPLE] * (epsilon * people < _LEAST_EVIDENCE))
 
@@ -135,19 +142,21 @@ class Scale:
 
 
 def cap_warnings(capped: Capped | None, scale: Scale) -> list[str]:
+    if not capped:
+        return []
+    found = [*capped.warnings]
     if scale.factor >= 1.02:
-        return [
+        found.append(
             f"The cap on each person took about {1 - 1 / scale.factor:.0%} of the total, so all values were "
             f"multiplied by {scale.factor:.2f}. That assumes that people with much are spread like the others."
-        ]
-    if (
-        capped
-        and not capped.warnings
-        and not capped.restoring
-        and capped.above > capped.people / 25
-        and capped.cap > 1
-    ):
-        return [
-            "Up to a tenth of the people are above the cap, so the values run low. More ε allows a higher cap."
-        ]
-    return capped.warnings if capped else []
+        )
+    elif not found and capped.cap > 1 and capped.above > capped.people / 1000:
+        found.append(
+            f"Up to about {min(capped.above / capped.people, 0.5):.1%} of the people are above the cap of "
+            f"{capped.cap:,.4g}, so the values may run low by more than their intervals show."
+        )
+    if scale.doubt > 0.1:
+        found.append(
+            f"With so few people, the size of all values together is unsure by ±{scale.doubt:.0%} or more."
+        )
+    return found

@@ -142,10 +142,12 @@ def _bins(given: Any, ranged: list[str]) -> dict[str, int | None]:
     counts = [
         int(n) if isinstance(n, str) and n.isdecimal() and len(n) < 19 else n for n in split_items(given)
     ]
-    if not ranged or len(counts) not in (1, len(ranged)):
+    if not ranged:
         raise Error(
-            f"--bins takes one number, or one for each column that has a range: {', '.join(ranged) or 'none'}."
+            "--bins cuts a range of numbers or times, and none of these columns has one. Leave it out."
         )
+    if len(counts) not in (1, len(ranged)):
+        raise Error(f"--bins takes one number, or one for each column that has a range: {', '.join(ranged)}.")
     return {name: whole(n, "bins", 1, 2**40) for name, n in zip(ranged, counts * len(ranged), strict=False)}
 
 
@@ -208,6 +210,13 @@ def _between(axis: _Unknown, low: Any, last: Any) -> Ranged:
         starts = [low, *(edge for edge in inner if low < edge <= last)]
         return Ranged(name, kind, low, last, None, starts, None in (facts.min, facts.max))
     span = last - low + (kind is not Type.FLOAT)
+    if axis.bins and kind is not Type.FLOAT and axis.bins <= MAX_DECLARED_BINS:
+        unit = 10**6 if kind is Type.TIMESTAMP and span > 10**6 * axis.bins else 1
+        starts = sorted(
+            {low + round(Fraction(span * cell, axis.bins * unit)) * unit for cell in range(axis.bins)}
+            - {last + 1}
+        )
+        return Ranged(name, kind, low, last, None, starts)
     if axis.bins:
         return Ranged(
             name, kind, low, last, span / axis.bins if kind is Type.FLOAT else -(-span // axis.bins)

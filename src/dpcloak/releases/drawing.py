@@ -31,13 +31,23 @@ def shading(values: Floats) -> Any:
     return colors.Normalize(0, top)
 
 
+def marks(norm: Any) -> list[float] | None:
+    """For a colour bar: on a logarithmic scale, powers of ten that do not crowd its zero."""
+    if not hasattr(norm, "linthresh"):
+        return None
+    return [0, *(10.0 ** np.arange(np.ceil(np.log10(norm.linthresh)), np.log10(norm.vmax)))]
+
+
 def heat_maps(
     figure: Any, edges: tuple[Any, Any], values: Floats, doubts: Floats, labels: tuple[str, str]
 ) -> Any:
-    """The values, and beside them their 95% margins on the same scale. Rows of `values` run along x."""
-    panels, norm = figure.subplots(1, 2, sharex=True, sharey=True), shading(values)
-    for axes, shown, label in zip(panels, (values, doubts), labels, strict=True):
-        image = axes.pcolormesh(*edges, shown.T, cmap="magma_r", norm=norm, rasterized=True)
+    """The values, and beside them their 95% margins on the same scale if those vary. Rows of `values` run along x."""
+    shown, norm = [*zip((values, doubts), labels, strict=True)], shading(values)
+    if np.ptp(doubts) < doubts.max() / 100:
+        shown = [(values, f"{labels[0]}, each with a {labels[1]} of ±{doubts.max():,.3g}")]
+    panels = figure.subplots(1, len(shown), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (own, label) in zip(panels, shown, strict=True):
+        image = axes.pcolormesh(*edges, own.T, cmap="magma_r", norm=norm, rasterized=True)
         axes.set_title(label, loc="left")
-    figure.colorbar(image, ax=panels, shrink=0.8, format="{x:,.6g}")
+    figure.colorbar(image, ax=panels, shrink=0.8, format="{x:,.6g}", ticks=marks(norm))
     return panels

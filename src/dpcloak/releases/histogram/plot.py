@@ -64,10 +64,11 @@ def _grouped(axis: Axis, places: Whole, values: Floats, most: int) -> tuple[Whol
 def _ticks(axis: Axis, firsts: Whole) -> tuple[Any, list[str]]:
     """Edges, and labels where the cells are not even stretches of a line."""
     if isinstance(axis, Listed) or (axis.width is None and axis.size <= _MOST_BARS):
-        start = "" if isinstance(axis, Listed) else "from "
-        return np.arange(len(firsts) + 1), [
-            short(f"{start}{value}") for value in axis.labels(firsts).to_pylist()
-        ]
+        values = axis.labels(firsts).to_pylist()
+        labels = [*map(str, values)] if isinstance(axis, Listed) else [f"from {value}" for value in values]
+        if not isinstance(axis, Listed) and axis.open_ended and len(values) > 1:
+            labels[0] = f"below {values[1]}"
+        return np.arange(len(firsts) + 1), [*map(short, labels)]
     return values_at(axis.edges(np.append(firsts, axis.size)), axis.type).to_numpy(zero_copy_only=False), []
 
 

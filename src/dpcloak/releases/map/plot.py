@@ -11,20 +11,29 @@ import pyarrow.compute as pc
 from dpcloak.pages import picture
 from dpcloak.plan.boxes import Boxes
 from dpcloak.plan.noisy import Floats
-from dpcloak.releases.drawing import BAND, INK, shading
+from dpcloak.releases.drawing import BAND, INK, marks, shading
 
 _PIXELS, _KM_A_DEGREE, _MOST_LINES = 360, 111.2, 400
+_MOST_HIDDEN = 0.05
 _SIDES = ("south", "west", "north", "east")
 
 
 def density(path: Path, table: str, regions: pa.Table, caption: str) -> None:
     south, west, north, east = (regions[name].to_numpy() for name in _SIDES)
     counts, low, high = (regions[name].to_numpy() for name in ("count", "count_low", "count_high"))
-    weights = np.where(
-        low > counts / 2, np.maximum(low, 0), 0
-    )  # noise alone lifts some regions past their margin
-    weights = weights if weights.any() else np.ones(len(low))
-    lats, lons = _view(south, north, weights), _view(west, east, weights)
+    # Noise alone lifts some regions past their margin, but few to twice that.
+    weights = np.where(low > counts / 2, np.maximum(low, 0), 0)
+    lats, lons = (south.min(), north.max()), (west.min(), east.max())
+    if weights.any():
+        near = _view(south, north, weights), _view(west, east, weights)
+        hidden = 1 - _rastered(
+            counts, (south, north, np.array(near[0])), (west, east, np.array(near[1]))
+        ).sum() / max(counts.sum(), 1)
+        if hidden < _MOST_HIDDEN and near != (lats, lons):
+            (lats, lons), caption = (
+                near,
+                f"{caption} About {max(hidden, 0):.0%} of the rows lie outside the picture.",
+            )
     aspect = 1 / max(math.cos(math.radians(sum(lats) / 2)), 0.2)
     tall = min(max((lats[1] - lats[0]) * aspect / (lons[1] - lons[0]), 0.3), 1.6)
     ys, xs = np.linspace(*lats, round(_PIXELS * tall)), np.linspace(*lons, _PIXELS)
@@ -43,7 +52,7 @@ def density(path: Path, table: str, regions: pa.Table, caption: str) -> None:
             image = axes.pcolormesh(xs, ys, shown, cmap="magma_r", norm=norm, rasterized=True)
             _degrees(axes, aspect)
             axes.set_title(title, loc="left")
-        figure.colorbar(image, ax=panels, shrink=0.7, format="{x:,.6g}")
+        figure.colorbar(image, ax=panels, shrink=0.7, format="{x:,.6g}", ticks=marks(norm))
 
 
 def _view(low: Floats, high: Floats, weights: Floats) -> tuple[float, float]:

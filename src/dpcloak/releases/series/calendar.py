@@ -101,8 +101,8 @@ def calendar_steps(
 ) -> Steps:
     """From the step that holds `first` to the one that holds `last`, both on the clock of `zone`.
 
-    Days and longer steps follow that zone's calendar, and shorter ones real time. The column holds times on the
-    clock of `stored`, where the two passes of a repeated hour cannot be told apart, and so share their steps.
+    Steps that divide a day or fill days follow that clock, but an hour or less is real time. The column holds
+    times on the clock of `stored`, where the two passes of a repeated hour cannot be told apart, and share steps.
     """
     _require_few((last - first).total_seconds() / every.seconds)
     try:
@@ -138,7 +138,13 @@ def _boundaries(first: datetime, every: Period, zone: ZoneInfo) -> Iterator[date
         if every.within_days:
             length = timedelta(seconds=every.seconds)
             start = (midnight + (first - midnight) // length * length).replace(tzinfo=zone)
-            yield start.astimezone(UTC) + number * length
+            # Parts of a day, such as six hours, keep their place in it.
+            by_clock = length > timedelta(hours=1) and not timedelta(1) % length
+            yield (
+                (start + number * length).astimezone(UTC)
+                if by_clock
+                else start.astimezone(UTC) + number * length
+            )
             continue
         if months := _MONTHS.get(every.unit):
             month = (first.year * 12 + first.month - 1) // months * months + number * months * every.count

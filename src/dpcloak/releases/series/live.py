@@ -39,7 +39,7 @@ def update(books: Live, request_id: str, progress: Progress) -> str:
             or identity_of(curator, name, columns) != live["identity"]
         ):
             raise Error(
-                f"dpcloak.toml has changed the person, the time zone or a column of {name} since the live "
+                f"dpcloak.toml has changed the engine, or the person or a column of {name}, since the live "
                 f"series began. Undo that, or end the series with `dpcloak live stop {request_id}`."
             )
         progress(f"Publishing steps {first + 1:,} to {closed:,} of the live series {request_id}")
@@ -56,5 +56,5 @@ def update(books: Live, request_id: str, progress: Progress) -> str:
             parts, spec, [(subject.rows, [*subject.values.values()])], course_of(design, subject), measured
         )
     if closed == len(steps) and published([*map(Findings.of, books.parts(request_id))]) == closed:
-        books.stop(request_id)
+        books.forget(request_id)
     return f"Live series {request_id} of {name} has {closed:,} of {len(steps):,} steps, {closed - first:,} of them new."

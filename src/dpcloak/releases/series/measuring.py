@@ -79,7 +79,13 @@ class Measuring:
         found = design.findings()
         found.about |= {"scale": asdict(scale), "live": plan.live}
         found.arrays |= part.arrays
-        found.warnings = [*plan.notes, *warnings, *capping.cap_warnings(capped, scale), *_block_note(design)]
+        found.warnings = [
+            *plan.notes,
+            *warnings,
+            *capping.cap_warnings(capped, scale),
+            *_block_note(design),
+            *_order_note(design, part, plan),
+        ]
         return found
 
     @property
@@ -164,3 +170,17 @@ def _block_note(design: Design) -> list[str]:
         "Single steps would drown in noise, so each value and interval is for the mean of "
         f"{(design.widths or (1,))[0]} steps. A longer --every or a higher price avoids that."
     ]
+
+
+def _order_note(design: Design, part: Findings, plan: SeriesPlan) -> list[str]:
+    if plan.live:
+        return [
+            f"Each person has a cap of {design.cap:,.4g} (L{design.order} norm) for all steps, and counts no more once "
+            "it is used up. Their identifier must stay the same in every load, or they are not protected as promised."
+        ]
+    sampled = part.arrays.get("rows", np.zeros(0))
+    if design.samples and len(sampled) == design.samples and sampled[-1] < 0.9 * (len(design.steps) - 1):
+        return [
+            f"The samples ran out at step {sampled[-1] + 1:,}, and later values only repeat it. Raise --samples."
+        ]
+    return []

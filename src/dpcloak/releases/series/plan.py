@@ -156,7 +156,9 @@ def _steps(name: str, facts: Column, settings: Settings, stored: str) -> tuple[S
         raise Error(f"--timezone is for a timestamp, and {name} is of type {kind}. Leave it out.")
     first = facts.min if settings.start is None else given_value(settings.start, kind, "--start")
     last = facts.max if settings.end is None else given_value(settings.end, kind, "--end", last=True)
-    if first is None or last is None or first > last:
+    if first is not None and last is not None and first > last:
+        raise Error(f"The series would end at {last}, before it starts at {first}. Correct --start or --end.")
+    if first is None or last is None:
         raise Error(
             f"Say which time the series covers: give --start and a later --end, or a `min` and a `max` for {name} in "
             "dpcloak.toml. Do not read them off the data, whose first and last times are somebody's."
@@ -173,7 +175,7 @@ def _steps(name: str, facts: Column, settings: Settings, stored: str) -> tuple[S
         else Period.parsed(settings.every, "every")
     )
     if every.within_days and kind is Type.DATE:
-        raise Error(f"{name} has dates without times, so --every must be a day or longer.")
+        raise Error(f"{name} has dates without times, so --every must be in days or longer units.")
     zones = calendar.zone_named(settings.timezone or stored), calendar.zone_named(stored)
     return calendar.calendar_steps(first, last, every, kind, *zones), every
 
@@ -216,7 +218,7 @@ def identity_of(curator: Curator, name: str, columns: list[str]) -> dict[str, An
     return {
         "people": people,
         "person_type": catalog.person_type,
-        "timezone": catalog.engine.timezone,
+        "engine": [catalog.engine.kind, catalog.engine.timezone],
         "types": types,
     }
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dpcloak.answer import Answer
 from dpcloak.pages import picture, short
@@ -95,8 +94,7 @@ class Series(Measured):
         doubt = (
             f"{_DOUBTS.get(self.method, 'Bands are 95% intervals.')} They leave out the cap on each person."
         )
-        times = self._times()
-        times = (pc.local_timestamp(times) if design.timezone else times).to_numpy(zero_copy_only=False)
+        times = self._times().to_numpy(zero_copy_only=False)
         columns = 1 if len(shown) <= 3 else 2 if len(shown) <= 6 else 3
         rows = math.ceil(len(shown) / columns)
         with picture(path, title, self._caption(doubt), max(4.5, 1 + 2.1 * rows)) as figure:
@@ -106,6 +104,8 @@ class Series(Measured):
                     self._values[:, group],
                     self._margins[:, group],
                 )
+                if design.timezone:
+                    axes.xaxis_date(design.timezone)
                 if len(values):
                     line_with_band(axes, times, values, values - margins, values + margins)
                 else:

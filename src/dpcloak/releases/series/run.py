@@ -75,7 +75,7 @@ class SeriesJob(Job):
             self.request, self.offer.price, self.terms(), lambda own: self.answers(own, progress), self.asked
         )
         if self.plan.closed == len(self.plan.design.steps):
-            books.stop(first.receipt.id)
+            books.forget(first.receipt.id)
         return Series([first], destination)
 
 

@@ -13,7 +13,7 @@ _GROWTH, _SET_POINT = 10, 0.1
 
 
 def usual_samples(steps: int) -> int:
-    return min(max(round(0.15 * steps), 1), 2000)
+    return min(max(round(0.15 * steps), min(steps, 24)), 2000)
 
 
 class Sampler:

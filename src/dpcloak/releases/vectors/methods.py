@@ -20,6 +20,7 @@ from dpcloak.releases.vectors.recovery import nearest_covariance, recovered
 from dpcloak.releases.wallet import Wallet
 from dpcloak.sql.planning.measures import ALL_ROWS
 
+_MISSING, _PRECISION = 0.03, 4
 _SIZES, _COUNT, _FIRST_MEAN, _MEAN = 0.15, 0.02, 0.08, 0.25
 _EVIDENCE, _LEAST_EVIDENCE, _MOST_PART, _MOST_CLIPPED = 300, 25, 0.08, 0.1
 
@@ -92,6 +93,8 @@ class _Rows:
     cap: int
     count: Noisy
     frame: Frame
+    filled: Floats
+    """The share of the rows that have each entry."""
     warnings: list[str]
 
     @classmethod
@@ -114,28 +117,40 @@ class _Rows:
                 warnings.append(
                     "Too few people to find the size of some values. Declare their `min` and `max` in dpcloak.toml."
                 )
-        return cls(vectors, wallet, cap, count, Frame.around(low, high, np.zeros(len(low))), warnings)
+        filled = np.ones(len(low))
+        if len(space.vector.values) > 1:  # arrays seldom have holes, and have too many entries to count them
+            missing, rows = vectors.missing(wallet.take(_MISSING), "missing values"), max(count.values[0], 1)
+            clear = missing.values > missing.smooth_margin(0.01 / len(low))
+            filled = np.where(clear, np.maximum(1 - missing.values / rows, 0.05), 1)
+            if holed := [name for name, part in zip(space.names, filled, strict=True) if part < 0.95]:
+                warnings.append(
+                    f"Many values of {', '.join(holed[:9])} are missing. Their figures are of the others."
+                )
+        return cls(vectors, wallet, cap, count, Frame.around(low, high, np.zeros(len(low))), filled, warnings)
 
     @property
     def rows(self) -> float:
         return max(float(self.count.values[0]), float(self.count.smooth_margin(0.3)), 1)
 
-    def radius(self, frame: Frame, noise: float, purpose: str) -> float:
-        """`noise` is the length of the noise that the radius will bring, in people."""
+    def _radius(self, frame: Frame, noise: float, purpose: str, *, tight: bool) -> float:
+        """`noise` is the length of the noise that the radius will bring, in people. A `tight` one has as steep a
+        prior as the people can outweigh: it suits rows of one length, but shortens a long tail."""
         allotment, people = self.vectors.allotment, self.rows / self.cap
         if allotment.share_for_choice(_LEAST_EVIDENCE / people) > _MOST_PART:
-            return (
-                frame.longest
-            )  # a choice would be a guess, and a radius that is too short shows in no interval
-        part = min(max(allotment.share_for_choice(_EVIDENCE / people), 0.01), _MOST_PART)
-        return self.vectors.choose_radius(
-            frame, min(noise, _MOST_CLIPPED * people), people, self.wallet.take(part), purpose
-        )
+            return frame.longest  # a choice would be a guess
+        above = min(noise, _MOST_CLIPPED * people)
+        wanted = max(_EVIDENCE / people, 0 if tight else _PRECISION / above)
+        share = self.wallet.take(min(max(allotment.share_for_choice(wanted), 0.01), _MOST_PART))
+        epsilon = float(allotment.choice_epsilon(share))
+        steepness = min(max(epsilon * people / 25, 1.5), 12 if tight else min(3 + epsilon * above / 4, 12))
+        return self.vectors.choose_radius(frame, above, steepness, share, purpose)
 
-    def mean(self, frame: Frame, part: float | None, purpose: str) -> tuple[Floats, Noisy, float]:
+    def mean(
+        self, frame: Frame, part: float | None, purpose: str, *, tight: bool
+    ) -> tuple[Floats, Noisy, float]:
         """In the frame's steps, with the noisy sum and the radius. With no `part`, it takes all that is left."""
         noise = self.vectors.allotment.deviation(Fraction(part or self.wallet.left)) * math.sqrt(frame.size)
-        radius = self.radius(frame, noise, f"radius for the {purpose}")
+        radius = self._radius(frame, noise, f"radius for the {purpose}", tight=tight)
         noisy = self.vectors.sum(frame, radius, self.wallet.take(part or self.wallet.left), purpose)
         return noisy.values / self.rows, noisy, radius
 
@@ -161,31 +176,38 @@ def moments(cells: PrivateCells, subject: Subject, space: Space, progress: Progr
     """The mean, found roughly and then from near itself; and the covariance around it, projected if it is wide."""
     rows = _Rows.found(cells, subject, space, progress)
     progress("Measuring the mean")
-    rough, noisy, _ = rows.mean(rows.frame, _FIRST_MEAN, "rough mean")
-    frame = rows.frame.moved_to(rows.frame.value_at(_shrunk(rough, noisy.deviation / rows.rows)))
-    offset, noisy, radius = rows.mean(frame, _MEAN, "mean")
-    mean, margins = (
-        frame.value_at(offset),
-        np.hypot(noisy.smooth_margin(0.05), offset * rows.count.smooth_margin(0.05)) / rows.rows * frame.step,
+    rough, noisy, _ = rows.mean(rows.frame, _FIRST_MEAN, "rough mean", tight=True)
+    frame = rows.frame.moved_to(
+        rows.frame.value_at(_shrunk(rough, noisy.deviation / rows.rows) / rows.filled)
     )
+    offset, noisy, radius = rows.mean(frame, _MEAN, "mean", tight=False)
     found = rows.about(noisy.deviation * math.sqrt(frame.size) / rows.rows / radius)
-    progress("Measuring the covariance")
-    frame, steps = frame.moved_to(frame.value_at(_shrunk(offset, noisy.deviation / rows.rows))), frame.step
+    margin, steps = float(noisy.smooth_margin(0.05)) / rows.rows, frame.step
+    mean = frame.value_at(offset / rows.filled)
+    frame = frame.moved_to(frame.value_at(_shrunk(offset, noisy.deviation / rows.rows) / rows.filled))
     found.arrays = {
         "mean": np.clip(mean, frame.low, frame.high),
-        "margins": margins,
+        "noise": margin / rows.filled * steps,
+        "offset": offset / rows.filled * steps,
         "low": frame.low,
         "high": frame.high,
         "origin": frame.value_at(np.zeros(len(mean))),
     }
-    found.about["margin"] = float(noisy.smooth_margin(0.05)) / rows.rows
-    found.arrays["offset"], found.arrays["step"] = offset, steps
+    found.arrays["margins"] = np.hypot(found.arrays["noise"], found.arrays["offset"] * found.about["doubt"])
+    progress("Measuring the covariance")
+    # Where values are missing at random, a pair is in fewer rows than each of its entries.
+    pairs = np.outer(rows.filled, rows.filled) + np.diag(rows.filled - rows.filled**2)
     if space.dimensions < len(mean):
         frame, radius = replace(frame, signs=space.signs()), radius * math.sqrt(space.dimensions)
         projection, step = space.projection(frame)
         found.arrays, steps = found.arrays | projection, np.full(space.dimensions, step)
+        pairs = np.full((space.dimensions,) * 2, rows.filled.mean())
     products = rows.vectors.products(frame, radius, rows.wallet.take(rows.wallet.left), "covariance")
-    covariance = nearest_covariance(products.values / rows.rows, frame.size, products.deviation / rows.rows)
+    covariance = nearest_covariance(
+        products.values / rows.rows / pairs[np.triu_indices(frame.size)],
+        frame.size,
+        products.deviation / rows.rows,
+    )
     found.arrays["covariance"] = covariance * np.outer(steps, steps)
     return found
 
@@ -200,16 +222,23 @@ def compressed_sensing(cells: PrivateCells, subject: Subject, space: Space, prog
 
     Rows are shortened after the projection, so the sensitivity holds for the signs that were really drawn.
     """
-    rows, signs = _Rows.found(cells, subject, space, progress), space.signs()
+    rows = _Rows.found(cells, subject, space, progress)
     progress("Measuring")
-    frame = replace(rows.frame, signs=signs)
-    sensed, noisy, _ = rows.mean(frame, None, "random sums")
-    offset, variances, basis, terms = recovered(
-        signs.T.astype(np.float64), sensed, noisy.deviation / rows.rows
-    )
+    compresses = space.dimensions < len(space.names)
+    frame = replace(rows.frame, signs=space.signs() if compresses else None)
+    sensed, noisy, _ = rows.mean(frame, None, "random sums", tight=compresses)
+    sensing = space.signs().T.astype(np.float64) if compresses else np.eye(frame.size)
+    offset, variances, basis, terms = recovered(sensing, sensed, deviation := noisy.deviation / rows.rows)
     found = rows.about(0 if terms else 1)
     found.about |= {"basis": basis, "terms": terms}
-    margins = noisy.smooth_margin(0.05) / rows.rows * np.sqrt(variances)
+    if compresses and (4 * terms > frame.size or np.std(sensing @ offset - sensed) > 1.5 * deviation):
+        found.warnings.append(
+            "The mean is not sparse enough to be recovered, and may be far off. Use --method moments."
+        )
+    offset, margins = (
+        offset / rows.filled,
+        noisy.smooth_margin(0.05) / rows.rows * np.sqrt(variances) / rows.filled,
+    )
     found.arrays = {
         "mean": np.clip(frame.value_at(offset), frame.low, frame.high),
         "margins": margins * frame.step,

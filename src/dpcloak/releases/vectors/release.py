@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from dpcloak.errors import Error
 from dpcloak.pages import picture, short
 from dpcloak.plan.noisy import Floats
 from dpcloak.releases.drawing import BAND, INK, line_with_band
-from dpcloak.releases.options import unused_name, whole
+from dpcloak.releases.options import unused_name
 from dpcloak.releases.result import Estimate, Measured
 
 _MOST_NUMBERS, _MOST_DOTS, _MOST_NAMES = 2**24, 3000, 30
@@ -57,10 +58,7 @@ class Vectors(Measured):
             raise Error("Give the weights of one query, as one list.")
         if self.method != "moments":
             return Estimate.around(self.mean @ own, None)
-        noise, shift = (
-            self._about["margin"] * np.linalg.norm(own * arrays["step"]),
-            own @ (arrays["offset"] * arrays["step"]),
-        )
+        noise, shift = np.linalg.norm(own * arrays["noise"]), own @ arrays["offset"]
         return Estimate.around(self.mean @ own, math.hypot(noise, shift * self._about["doubt"]))
 
     def project(self, vectors: ArrayLike) -> Floats:
@@ -75,7 +73,9 @@ class Vectors(Measured):
     def squared_distance(self, first: int, second: int) -> Estimate:
         """Between two rows of dppro's `table`, less what the noise adds. The interval covers the projection too."""
         rows, variance = self._array("rows", "dppro"), self._about["deviation"] ** 2
-        if whole(first, "first", 0, len(rows) - 1) == whole(second, "second", 0, len(rows) - 1):
+        if not all(isinstance(own, Integral) and 0 <= int(own) < len(rows) for own in (first, second)):
+            raise Error(f"Give two row numbers of `table`, from 0 to {len(rows) - 1:,}.")
+        if first == second:
             return Estimate.around(0, 0)
         size = rows.shape[1]
         value = float(((rows[first].astype(np.float64) - rows[second]) ** 2).sum() - 2 * size * variance)

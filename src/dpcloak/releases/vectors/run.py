@@ -122,9 +122,10 @@ def order(curator: Curator, table: str, method: str, offer: Offer, settings: Set
         raise Error(
             "dppro needs a `min` and a `max` for each column in dpcloak.toml: they bound how far a value moves."
         )
-    if ((widths < 1e-40) | (widths > 1e40)).any() or (np.abs([space.low, space.high]) > 1e40).any():
+    if (unusable := (widths < 1e-40) | (np.abs([space.low, space.high]) > 1e40).any(axis=0)).any():
         raise Error(
-            "Each column's `max` must lie above its `min`, and both within ±1e40. Correct dpcloak.toml."
+            f"The `max` of {space.names[unusable.argmax()]} must lie above its `min`, and both within ±1e40. Correct "
+            "dpcloak.toml, or use --exclude."
         )
     return VectorsJob(curator, method, offer, subject, space, bool(settings.with_ids))
 
@@ -139,7 +140,8 @@ def _columns(catalog: Catalog, name: str, settings: Settings) -> list[str]:
             own for own in usable if columns[own].type in NUMBERS and not columns[own].identifying
         ]
     else:
-        chosen = named_columns(settings.columns, columns)
+        excluded = named_columns(settings.exclude, columns)
+        chosen = [own for own in named_columns(settings.columns, columns) if own not in excluded]
     kinds = [columns[own].type for own in chosen]
     if kinds != [Type.ARRAY] and not (
         0 < len(kinds) <= MAX_COLUMNS and all(kind in NUMBERS for kind in kinds)
