@@ -228,13 +228,17 @@ def write_csv(path, show):
             ),
         ),
         ("a.csv", lambda path: write_csv(path, str)),
+        (
+            "a.csv",
+            lambda path: path.write_text("id;x\n" + "".join(f"{n};{row}\n" for n, row in enumerate(ROWS))),
+        ),
         ("a.csv", lambda path: write_csv(path, lambda row: np.array(row).ravel())),
         (
             "a.csv",
             lambda path: write_csv(path, lambda row: str(row).translate(str.maketrans("[]", "{}", " "))),
         ),
     ],
-    ids=["parquet", "json", "lists", "numpy", "postgres"],
+    ids=["parquet", "json", "lists", "semicolons", "numpy", "postgres"],
 )
 def test_arrays_are_read_as_programs_write_them(tmp_path, name, write):
     write(tmp_path / name)

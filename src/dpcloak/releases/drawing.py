@@ -35,7 +35,9 @@ def marks(norm: Any) -> list[float] | None:
     """For a colour bar: on a logarithmic scale, powers of ten that do not crowd its zero."""
     if not hasattr(norm, "linthresh"):
         return None
-    return [0, *(10.0 ** np.arange(np.ceil(np.log10(norm.linthresh)), np.log10(norm.vmax)))]
+    powers = 10.0 ** np.arange(np.floor(np.log10(norm.linthresh)), np.log10(norm.vmax))
+    sizes = np.outer(powers, [1] if len(powers) > 3 else [1, 3]).ravel()
+    return [0, *sizes[(norm.linthresh <= sizes) & (sizes <= norm.vmax)]]
 
 
 def heat_maps(

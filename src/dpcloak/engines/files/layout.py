@@ -1,5 +1,6 @@
 """Detecting how a file is laid out, for `init` to write down."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,8 @@ def _delimiter(connection: Connection, path: Path, layout: TextFormat, scratch: 
     if not lines:
         raise Error(f"{path.name} is empty. It needs at least a row of column names.")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=scratch, delete=False) as sample:
-        sample.writelines(lines)
+        # The commas inside an array are no delimiters.
+        sample.writelines(re.sub(r"[\[{][-+\d.,eE \[\]{}]*[\]}]", "0", line) for line in lines)
     file = file_literal(Path(sample.name))
     query = f"SELECT Delimiter FROM sniff_csv({file}, null_padding = true, all_varchar = true)"
     return str(connection.execute(query).fetchall()[0][0])

@@ -150,7 +150,7 @@ class Vectors(Measured):
         sizes = np.maximum(np.abs(mean) + margins, 1e-300)
         axes.errorbar(mean / sizes, range(len(mean)), xerr=margins / sizes, fmt="o", ms=3, color=INK)
         labels = (
-            f"{short(name)}: {value:,.5g} ± {margin:,.2g}"
+            f"{short(name)}: {float(f'{value:.5g}'):,.12g} ± {float(f'{margin:.2g}'):,g}"
             for name, value, margin in zip(names, mean, margins, strict=True)
         )
         axes.set_yticks(range(len(mean)), [*labels])
