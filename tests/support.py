@@ -171,3 +171,9 @@ def protect_values(workspace, table="t", budget="epsilon = 1e9, delta = 0.1"):
     workspace.amend_ledger()
     workspace.load()
     return workspace
+
+
+def set_limits(workspace, **limits):
+    settings = "".join(f"{name} = {value}\n" for name, value in limits.items())
+    edit_catalog(workspace, "[ledger]", f"[server]\n{settings}\n[ledger]")
+    return workspace

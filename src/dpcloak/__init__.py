@@ -8,6 +8,7 @@ from dpcloak.errors import BudgetExceeded, Error
 if TYPE_CHECKING:
     from dpcloak import mechanisms
     from dpcloak.answer import Answer, Receipt
+    from dpcloak.client import connect
     from dpcloak.releases.histogram.release import Histogram
     from dpcloak.releases.map.release import Map
     from dpcloak.releases.registry import methods
@@ -30,6 +31,7 @@ __all__ = [
     "SyntheticTable",
     "Vectors",
     "Workspace",
+    "connect",
     "mechanisms",
     "methods",
 ]
@@ -44,6 +46,7 @@ _LAZY = {
     "Vectors": "releases.vectors.release",
     "SyntheticTable": "releases.synthetic.release",
     "Workspace": "workspace",
+    "connect": "client",
     "methods": "releases.registry",
 }
 

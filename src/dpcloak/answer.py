@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -129,6 +130,18 @@ def json_rows(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
 
 def rows_of(table: pa.Table) -> list[tuple[Any, ...]]:
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def with_interval_columns(answer: Answer) -> tuple[list[str], Iterator[list[Any]]]:
+    """A header and rows for a file, with the intervals' ends last."""
+    header = [
+        *answer.table.column_names,
+        *(f"{name}_{end}" for name in answer.intervals for end in ("low", "high")),
+    ]
+    ends = answer.intervals.values()
+    return header, (
+        [*row, *(end for pairs in ends for end in pairs[i])] for i, row in enumerate(rows_of(answer.table))
+    )
 
 
 def price_text(epsilon: float | None, delta: float, rho: float | None, allowance: str | None) -> str:

@@ -1,9 +1,12 @@
 """What all files that dpcloak writes for its users have in common."""
 
+import csv
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 FORMULA = r"[\t\r]|\s*[-=+@＝＋－＠]"
 """The start of a text that a spreadsheet would run."""
@@ -18,3 +21,19 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # With all text quoted, a spreadsheet that splits on semicolons cannot find a formula inside a cell either.
+    writer = csv.writer(file, lineterminator="\n")
+    guarded = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in (header, *rows):
+        risky = any(isinstance(cell, str) and set(cell) & set(";\t\r") for cell in row)
+        (guarded if risky else writer).writerow(map(_inert, row))
+
+
+def _inert(cell: Any) -> Any:
+    """Spreadsheets take a leading apostrophe to mean "this is text"."""
+    if isinstance(cell, str) and re.match(FORMULA, cell):
+        return f"'{cell}"
+    return cell

@@ -17,6 +17,7 @@ from dpcloak.ledger import upkeep
 from dpcloak.ledger.entries import State
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.owner import budget
+from dpcloak.owner.analysts import Analysts
 from dpcloak.owner.folder import Folder, require_agreement
 from dpcloak.privacy.costs import Number
 from dpcloak.privacy.plain import HOUSEHOLD
@@ -141,16 +142,7 @@ class Workspace:
 
     def columns(self) -> list[dict[str, Any]]:
         """Every column that a query may use, with its public facts."""
-        return [
-            {
-                "table": name,
-                "column": column,
-                "role": table.role_of(column),
-                **facts.model_dump(mode="json", include={"type", "values", "min", "max"}),
-            }
-            for name, table in self._folder.catalog().tables.items()
-            for column, facts in table.columns.items()
-        ]
+        return self._folder.catalog().described()
 
     def query(
         self, sql: str, *, fresh: bool = False, mock: bool = False, **options: Unpack[Options]
@@ -189,9 +181,7 @@ class Workspace:
         **options: Unpack[Options],
     ) -> dict[str, Answer]:
         """An answer for each column, at one price. The first, under "TABLE.*", is the table's size."""
-        curator = self._curator(options.get("allowance"))
-        may_select = bool(curator.account.total.delta) and options.get("delta") not in (0, "0")
-        queries = describing_queries(curator.snapshot.catalog, table, may_select=may_select)
+        queries = self._describing(table, options.get("allowance"), options.get("delta"))
         answers = self.query_all([*queries.values()], fresh=fresh, mock=mock, progress=progress, **options)
         return dict(zip(queries, answers, strict=True))
 
@@ -208,13 +198,7 @@ class Workspace:
         files = request.take_files(kind, options, self._destination)
         order = request.checked(self._curator(options.get("allowance"), table), kind, table, options)
         release = order.run(self._destination, fresh=fresh, progress=progress or _silent)
-        try:
-            release._save_files(files, progress)
-        except OSError as failure:
-            raise Error(
-                f"{failure}\nThe release is paid for and kept: dpcloak ledger show {release.receipt.id} --out FILE"
-            ) from None
-        return release
+        return request.delivered(release, options, files, progress)
 
     def explain_release(self, kind: str, table: str, **options: Any) -> dict[str, Any]:
         """The object that `release --explain --format json` prints. It is free, and reads no private data."""
@@ -255,6 +239,11 @@ class Workspace:
 
         page = None if report is None else self._destination(report, (".html",))
         return compare(self._folder, self._curator().snapshot, table, synthetic, page, progress or _silent)
+
+    @property
+    def analysts(self) -> Analysts:
+        """Who may ask through the server, and what is published to them."""
+        return Analysts(self._agreed)
 
     def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """The object that `dpcloak budget --format json` prints."""
@@ -308,6 +297,11 @@ class Workspace:
             if pins := changed_pins(catalog, transaction.state.pins):
                 transaction.append("pin", tables=pins)
         return list(pins)
+
+    def _describing(self, table: str, allowance: str | None, delta: Number | None) -> dict[str, str]:
+        curator = self._curator(allowance)
+        may_select = bool(curator.account.total.delta) and delta not in (0, "0")
+        return describing_queries(curator.snapshot.catalog, table, may_select=may_select)
 
     def _destination(self, path: _Path, suffixes: tuple[str, ...]) -> Path:
         from dpcloak.owner.destination import destination

@@ -119,3 +119,12 @@ def spark_connect(folder, master):
     )
     with running(command, folder / "connect.log", "Spark Connect server started", cwd=folder, **options):
         yield f"sc://{LOOPBACK}:{port}"
+
+
+@contextmanager
+def served(folder, *flags, port=None):
+    """Yields the URL and the process of `dpcloak serve`. Its log is the folder's server.log."""
+    port = port or free_port()
+    command = [sys.executable, "-m", "dpcloak", "serve", "-w", folder, "--port", str(port), *flags]
+    with running(command, Path(folder, "server.log"), "Serving at") as process:
+        yield f"{'https' if '--tls-cert' in flags else 'http'}://{LOOPBACK}:{port}", process

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from dpcloak.catalog.facts import Facts
-from dpcloak.catalog.servers import Engine, LedgerLink
+from dpcloak.catalog.servers import Engine, LedgerLink, ServerLimits
 from dpcloak.errors import Error, choices_hint
 from dpcloak.privacy.costs import Cost, checked_delta, checked_epsilon
 
@@ -262,7 +262,9 @@ class Catalog(Facts):
     tables: dict[str, Table] = Field(min_length=1)
     engine: Engine = Field(default_factory=Engine)
     ledger: LedgerLink | None = None
+    server: ServerLimits = Field(default_factory=ServerLimits)
     _out_of_sight: tuple[str, ...] = ()
+    _permitted: frozenset[str] | None = None
 
     @model_validator(mode="after")
     def _one_population(self) -> Self:
@@ -323,6 +325,32 @@ class Catalog(Facts):
         part._out_of_sight = tuple(self.tables.keys() - seen.keys())
         return part
 
+    def permitting(self, names: Iterable[str]) -> "Catalog":
+        """For an analyst, to whom the other tables do not exist. Those still lead to people and list values."""
+        part = self.seen_from()
+        part._out_of_sight, part._permitted = (), frozenset(map(name_key, names))
+        return part
+
+    @property
+    def nameable(self) -> dict[str, Table]:
+        return {
+            n: t for n, t in self.tables.items() if self._permitted is None or name_key(n) in self._permitted
+        }
+
+    def described(self) -> list[dict[str, Any]]:
+        """Every column that a request may name, with its public facts."""
+        shown = {"type", "values", "min", "max"}
+        return [
+            {
+                "table": name,
+                "column": column,
+                "role": table.role_of(column),
+                **facts.model_dump(mode="json", include=shown),
+            }
+            for name, table in self.nameable.items()
+            for column, facts in table.columns.items()
+        ]
+
     @property
     def table_apart(self) -> str | None:
         return next((name for name, table in self.tables.items() if table.apart), None)
@@ -332,11 +360,12 @@ class Catalog(Facts):
             return (
                 f"The table {name} protects one value, not a person, so only `release vectors` can read it."
             )
-        return f"There is no table {wanted} in dpcloak.toml. {choices_hint(wanted, [*self.tables, *others])}"
+        where = "in dpcloak.toml" if self._permitted is None else "that you may use"
+        return f"There is no table {wanted} {where}. {choices_hint(wanted, [*self.nameable, *others])}"
 
     def private_table(self, wanted: object) -> str:
         """The name of the table that a user asked for."""
-        if not (name := find_name(str(wanted), self.tables)):
+        if not (name := find_name(str(wanted), self.nameable)):
             raise Error(self.no_table(str(wanted)))
         if self.tables[name].public:
             raise Error(f"The table {name} is public, and needs no protection. Read its file directly.")

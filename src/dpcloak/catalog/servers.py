@@ -1,4 +1,4 @@
-"""Where the data and the ledger are: the [engine] and [ledger] sections."""
+"""Where the data and the ledger are, and how they are served: the [engine], [ledger] and [server] sections."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -64,3 +64,11 @@ class LedgerLink(Facts):
     id: str | None = None
     url_env: _Variable | None = None
     schema_name: str = Field(default="dpcloak", alias="schema", pattern=f"^{SCHEMA_NAME}$")
+
+
+class ServerLimits(Facts):
+    response_seconds: float = Field(default=5, ge=0.1, le=86_400)
+    """From a query's charge to its answer, however soon that is ready."""
+    release_seconds: float = Field(default=120, ge=0.1, le=86_400)
+    jobs: int = Field(default=4, ge=1, le=256)
+    requests_per_second: float = Field(default=10, ge=0.1, le=10_000)

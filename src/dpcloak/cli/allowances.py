@@ -63,7 +63,11 @@ def print_allowances(workspace: "Workspace", style: Format | None) -> None:
                 "delta": held["delta"],
                 "adds": held["adds"],
             }
-            | {"left": "closed" if held["closed"] else f"{held['share_left']:.1%}"}
+            | {
+                "left": "closed"
+                if held["closed"]
+                else f"{held['share_left']:.1%}{', suspended' * held['suspended']}"
+            }
             for held in found
         ]
     return print_records(found, style)

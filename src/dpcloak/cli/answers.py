@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from dpcloak.answer import Answer, Receipt, display_cells, price_line, rows_of
+from dpcloak.answer import Answer, Receipt, display_cells, price_line, with_interval_columns
 from dpcloak.cli.options import Format, note
 from dpcloak.cli.output import print_csv, print_json, print_table
 from dpcloak.workspace import Workspace
@@ -16,7 +16,7 @@ def print_answers(answers: Sequence[Answer], style: Format | None, *, as_list: b
     for number, answer in enumerate(answers, start=1):
         if style is Format.CSV:
             print(end="\n" * (number > 1))
-            _print_csv(answer)
+            print_csv(*with_interval_columns(answer))
         elif style is not Format.JSON:
             print(end="\n" * (number > 1) + f"Query {number}\n" * several)
             header, rows = display_cells(answer)
@@ -31,26 +31,15 @@ def print_answers(answers: Sequence[Answer], style: Format | None, *, as_list: b
             note(f"Warning: {warning}")
 
 
-def _print_csv(answer: Answer) -> None:
-    header = [
-        *answer.table.column_names,
-        *(f"{name}_{end}" for name in answer.intervals for end in ("low", "high")),
-    ]
-    ends = answer.intervals.values()
-    print_csv(
-        header,
-        ([*row, *(end for pairs in ends for end in pairs[i])] for i, row in enumerate(rows_of(answer.table))),
-    )
-
-
 def print_price(workspace: Workspace, receipt: Receipt) -> None:
     report = workspace.budget()
     held = next((held for held in report["allowances"] if held["name"] == receipt.allowance), None)
-    left = f"The budget has ε = {report['epsilon']['left']:g} left."
     if held:
         left = f"{held['share_left']:.1%} of it is left."
     elif receipt.unit != "person":
         left = "That came from the table's own budget: see `dpcloak budget`."
+    else:
+        left = f"The budget has ε = {report['epsilon']['left']:g} left."
     note(f"{price_line(receipt)} {'Use --fresh to pay for new noise.' if receipt.replayed else left}")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books, release_kinds, releasing
+from dpcloak.cli import allowances, asking, books, release_kinds, releasing, serving
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -55,11 +55,13 @@ def demo(
         Path | None,
         typer.Option("--workspace", "-w", metavar="DIR", help="Keep the workspace in this new folder."),
     ] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Open the web page on it instead.")] = False,
+    port: serving.Port = serving.PORT,
 ) -> None:
     """Ask the 1994 US census sample a few questions, until the budget runs out."""
-    from dpcloak.cli.tour import tour
+    from dpcloak.cli.tour import served, tour
 
-    tour(folder)
+    served(folder, port) if serve else tour(folder)
 
 
 @app.command()
@@ -195,6 +197,10 @@ app.command()(asking.query)
 app.command()(asking.describe)
 app.add_typer(releasing.app, name="release")
 app.add_typer(release_kinds.live, name="live")
+app.command()(serving.serve)
+app.add_typer(serving.analyst, name="analyst")
+app.command()(serving.publish)
+app.command("owner-token")(serving.owner_token)
 app.command()(releasing.sample)
 app.command()(releasing.compare)
 app.command()(releasing.methods)

@@ -52,6 +52,8 @@ def _print_budget(workspace: "Workspace", style: Format | None, household: int =
     report = workspace.budget(household=household)
     if style is Format.JSON:
         print_json(report)
+    elif "epsilon" not in report:  # an analyst sees only their own allowances
+        print_allowances(workspace, style)
     else:
         held = [("", report), *((f" of {table['name']}", table) for table in report["tables"])]
         print_records(

@@ -1,11 +1,12 @@
 """Options and behaviour that commands share."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -23,7 +24,12 @@ class Format(StrEnum):
 
 FolderOption = Annotated[
     Path | None,
-    typer.Option("--workspace", "-w", metavar="DIR", help="The workspace. Default: the current folder."),
+    typer.Option(
+        "--workspace",
+        "-w",
+        metavar="DIR",
+        help="The workspace, or a server's URL. Default: the current folder.",
+    ),
 ]
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="How to print the result. Default: table.")
@@ -85,7 +91,13 @@ def opened(folder: Path | None) -> Iterator["Workspace"]:
     from dpcloak.workspace import Workspace
 
     try:
-        yield Workspace(folder or ".")
+        # A path drops one of a URL's two slashes.
+        if url := re.fullmatch(r"(https?):/+(.*)", str(folder)):
+            from dpcloak.client import connect
+
+            yield cast("Workspace", connect(f"{url[1]}://{url[2]}"))
+        else:
+            yield Workspace(folder or ".")
     except BrokenPipeError:
         raise
     except OSError as failure:

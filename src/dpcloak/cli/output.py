@@ -1,8 +1,6 @@
 """Tables, CSV and JSON on standard output."""
 
-import csv
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from dpcloak.cli.options import Format, printable
-from dpcloak.output import FORMULA
+from dpcloak.output import write_csv
 
 
 def print_json(value: Any) -> None:
@@ -18,19 +16,7 @@ def print_json(value: Any) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    # With all text quoted, a spreadsheet that splits on semicolons cannot find a formula inside a cell either.
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    guarded = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for row in (header, *rows):
-        risky = any(isinstance(cell, str) and set(cell) & set(";\t\r") for cell in row)
-        (guarded if risky else writer).writerow(map(_inert, row))
-
-
-def _inert(cell: Any) -> Any:
-    """Spreadsheets take a leading apostrophe to mean "this is text"."""
-    if isinstance(cell, str) and re.match(FORMULA, cell):
-        return f"'{cell}"
-    return cell
+    write_csv(sys.stdout, header, rows)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool]) -> None:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from dpcloak import answer as stored
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
@@ -23,6 +23,7 @@ from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest, now
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.price import Account, Terms
+from dpcloak.plan.relation import Scan, walk
 from dpcloak.privacy.plain import in_plain_words, not_covered
 
 Method = Callable[[Session], list[Answer]]
@@ -35,6 +36,17 @@ _VALUE_NOTE = (
     "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised by "
     "its other values. Protecting k values together takes k times the ε, and more δ."
 )
+
+
+class Attendant(Protocol):
+    """The server's part in a paid request."""
+
+    request_id: str
+
+    def charged(self) -> None: ...
+
+    def finished(self) -> None:
+        """Returns when the answer may exist. Until then it is not in the ledger, where its time would show."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Curator:
     """The owner's own SparkSession."""
     apart: Sequence[str] = ()
     """The workspace's tables that protect, or once protected, less than a person."""
+    attendant: Attendant | None = None
 
     @property
     def _own_budget(self) -> str | None:
@@ -121,8 +134,11 @@ class Curator:
         `one_pass` says that `method` reads what was asked just once, which spares some engines a copy.
         """
         answers = self.charged(request, terms, method, asked, one_pass=one_pass)
-        self.ledger.keep_answer(answers[0].receipt.id, replay_key, stored.dumps(answers))
-        return answers
+        if self.attendant:
+            self.attendant.finished()
+        if self.ledger.keep_answer(request_id := answers[0].receipt.id, replay_key, stored.dumps(answers)):
+            return answers
+        return stored.loads(self.ledger.answer(request_id))  # a retry got there first
 
     def charged(
         self,
@@ -136,11 +152,24 @@ class Curator:
     ) -> list[Answer]:
         """Answers that must not be shown before they are kept."""
         with self.opened(asked, one_pass=one_pass) as source:
-            request_id = self.ledger.charge(terms.cost, request, self.state, self.allowance, self._own_budget)
+            given = self.attendant.request_id if self.attendant else None
+            request_id = self.ledger.charge(
+                terms.cost, request, self.state, self.allowance, self._own_budget, given
+            )
+            if self.attendant:
+                self.attendant.charged()
             return discreetly(method, Session(terms, source, self._receipt(request_id, terms), usage))
 
     def opened(self, asked: Asked, *, one_pass: bool) -> AbstractContextManager[Source]:
         self.snapshot.require_present()
+        read = {
+            part.table
+            for rows, _ in asked
+            for part in walk(rows)
+            if isinstance(part, Scan) and not part.public
+        }
+        if not read <= self.snapshot.catalog.nameable.keys():
+            raise Error("This request reads a table that it may not use. Nothing was charged.")
         return sources.opened(self.snapshot, asked, one_pass=one_pass, spark=self.spark)
 
     def rehearse(self, terms: Terms, method: Method, asked: Asked) -> list[Answer]:

@@ -57,10 +57,12 @@ class Allowance:
     """What its requests may add up to."""
     spent: Cost = field(default_factory=Cost)
     closed: bool = False
+    suspended: bool = False
 
     def to_json(self) -> Json:
         return {name: cost_json(getattr(self, name)) for name in ("grant", "total", "spent")} | {
-            "closed": self.closed
+            "closed": self.closed,
+            "suspended": self.suspended,
         }
 
     @classmethod
@@ -70,7 +72,58 @@ class Allowance:
             cost_from(stored["total"]),
             cost_from(stored["spent"]),
             stored["closed"],
+            stored.get("suspended", False),
         )
+
+
+@dataclass(frozen=True)
+class Analyst:
+    token: str = ""
+    """Its SHA-256. Empty once it is revoked."""
+    tables: list[str] = field(default_factory=list)
+    allowances: list[str] = field(default_factory=list)
+    """Oldest first."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who may use the server."""
+
+    analysts: dict[str, Analyst] = field(default_factory=dict)
+    owner_token: str = ""
+    published: list[str] = field(default_factory=list)
+
+    def changing(self, name: str, **changes: Any) -> "Access":
+        return replace(
+            self, analysts=self.analysts | {name: replace(self.analysts.get(name, Analyst()), **changes)}
+        )
+
+    def after(self, entry: Json) -> "Access":
+        match entry["kind"]:
+            case "analyst":
+                return self.changing(
+                    entry["analyst"], **{key: entry[key] for key in ("token", "tables") if key in entry}
+                )
+            case "grant" if "analyst" in entry:
+                held = self.analysts.get(entry["analyst"], Analyst()).allowances
+                return self.changing(entry["analyst"], allowances=[*held, entry["allowance"]])
+            case "owner-token":
+                return replace(self, owner_token=entry["token"])
+            case "publish" | "withdraw":
+                others = [own for own in self.published if own != entry["id"]]
+                return replace(self, published=others + [entry["id"]] * (entry["kind"] == "publish"))
+            case "restore":
+                # A backup does not know what was revoked or withdrawn since.
+                return Access({name: replace(own, token="") for name, own in self.analysts.items()})
+        return self
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Access":
+        analysts = {name: Analyst(**own) for name, own in stored.get("analysts", {}).items()}
+        return cls(analysts, stored.get("owner_token", ""), stored.get("published", []))
+
+    def to_json(self) -> Json:
+        return vars(self) | {"analysts": {name: vars(own) for name, own in self.analysts.items()}}
 
 
 @dataclass(frozen=True)
@@ -85,6 +138,7 @@ class State:
     allowances: dict[str, Allowance] = field(default_factory=dict)
     tables: dict[str, Cost] = field(default_factory=dict)
     """What was spent on each table that has a budget of its own."""
+    access: Access = field(default_factory=Access)
     leaving: bool = False
     """It is on its way to another place, and must not be used here."""
 
@@ -113,6 +167,10 @@ class State:
         )
 
     def after(self, entry: Json) -> "State":
+        state, access = self._accounts_after(entry), self.access.after(entry)
+        return state if access is self.access else replace(state, access=access)
+
+    def _accounts_after(self, entry: Json) -> "State":
         match entry["version"], entry["kind"]:
             case 1, "create":
                 return State(entry["ledger"], cost_from(entry["total"]))
@@ -146,6 +204,12 @@ class State:
                 return self._with(
                     entry["allowance"], replace(self.allowances[entry["allowance"]], closed=True)
                 )
+            case 1, "suspend" | "resume":
+                held = {
+                    n: replace(self.allowances[n], suspended=entry["kind"] == "suspend")
+                    for n in entry["allowances"]
+                }
+                return replace(self, allowances=self.allowances | held)
             case 1, "pin":
                 return replace(self, pins=self.pins | entry["tables"])
             case 1, "load":
@@ -154,7 +218,7 @@ class State:
                 return replace(self._inheriting(entry["tables"]), load=load)
             case 1, "leave" | "arrive":
                 return replace(self, leaving=entry["kind"] == "leave")
-            case 1, "answer" | "stop":
+            case 1, "answer" | "stop" | "retry" | "analyst" | "owner-token" | "publish" | "withdraw":
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
 
@@ -172,6 +236,10 @@ class State:
     def open_allowance(self, name: str) -> Allowance:
         if self.allowance(name).closed:
             raise BudgetExceeded(f"The allowance {name} is closed. The owner can grant another.")
+        if self.allowances[name].suspended:
+            raise BudgetExceeded(
+                f"The allowance {name} is suspended, since a request ran past its time. Ask the owner."
+            )
         return self.allowances[name]
 
     def dumps(self) -> str:
@@ -189,6 +257,7 @@ class State:
                 if self.tables
                 else {}
             )
+            | ({"access": self.access.to_json()} if self.access != Access() else {})
             | ({"leaving": True} if self.leaving else {})
         )
 
@@ -199,7 +268,17 @@ class State:
         allowances = {name: Allowance.from_json(facts) for name, facts in stored["allowances"].items()}
         total, spent = cost_from(stored["total"]), cost_from(stored["spent"])
         tables = {name: cost_from(cost) for name, cost in stored.get("tables", {}).items()}
-        return cls(stored["id"], total, spent, stored["pins"], load, allowances, tables, "leaving" in stored)
+        return cls(
+            stored["id"],
+            total,
+            spent,
+            stored["pins"],
+            load,
+            allowances,
+            tables,
+            Access.from_json(stored.get("access", {})),
+            "leaving" in stored,
+        )
 
 
 def now() -> str:

@@ -3,7 +3,7 @@
 import json
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,11 +11,13 @@ import sqlalchemy as sa
 
 from dpcloak.catalog.servers import LedgerLink
 from dpcloak.errors import BudgetExceeded, Error
-from dpcloak.ledger.entries import Json, State, cost_json, digest
+from dpcloak.ledger.entries import Json, State, canonical, cost_json, digest
 from dpcloak.ledger.memory import Memory
 from dpcloak.ledger.sqlite import SqliteStore
-from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries
+from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries, of_kind
 from dpcloak.privacy.costs import Cost, allowance_within
+
+_MOST_RETRIES = 3
 
 
 def store_at(folder: Path, link: LedgerLink) -> Store:
@@ -73,18 +75,29 @@ class Ledger:
             return transaction.state
 
     def charge(
-        self, cost: Cost, request: Json, seen: State, allowance: str | None = None, table: str | None = None
+        self,
+        cost: Cost,
+        request: Json,
+        seen: State,
+        allowance: str | None = None,
+        table: str | None = None,
+        request_id: str | None = None,
     ) -> str:
         """Check and debit in one durable transaction. `seen` is the state that the request was planned in.
 
-        `table` is one that has a budget of its own.
+        `table` is one that has a budget of its own. A `request_id` that was charged before, and was cut off with
+        nothing shown, runs again on that charge.
         """
         with self.locked() as transaction:
             state = transaction.state
             if state.load != seen.load or state.pins != seen.pins:
                 raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
+            if request_id and (earlier := transaction.read_entries(entries.c.request_id == request_id)):
+                _require_repeatable(earlier, cost, request, allowance, state)
+                transaction.append("retry", id=request_id)
+                return request_id
             require_affordable(cost, state, allowance, table)
-            request_id = secrets.token_hex(8)
+            request_id = request_id or secrets.token_hex(8)
             facts = {"id": request_id, "cost": cost_json(cost), "request": request}
             if table is not None:
                 transaction.append("table-charge", table=table, **facts)
@@ -96,11 +109,7 @@ class Ledger:
 
     def grant(self, name: str, cost: Cost) -> None:
         with self.locked() as transaction:
-            if name in transaction.state.allowances:
-                raise Error(f"The name {name} was used for an allowance already. Choose another.")
-            require_affordable(cost, transaction.state, None)
-            total = cost_json(allowance_within(cost))
-            transaction.append("grant", allowance=name, cost=cost_json(cost), total=total)
+            append_grant(transaction, name, cost)
 
     def close(self, name: str) -> None:
         with self.locked() as transaction:
@@ -155,6 +164,31 @@ class Ledger:
             raise Damaged("holds an answer that was changed")
         return b"".join(row.content for row in reversed(rows)) or None
 
+    def about(self, request_id: str) -> list[Json]:
+        with self.locked() as transaction:
+            return transaction.read_entries(entries.c.request_id == request_id)
+
+    def page(self, before: int | None, size: int, allowances: Sequence[str] | None = None) -> list[Json]:
+        """The latest entries but answers, or these allowances' requests, and then the answers to those."""
+        earlier = entries.c.number < (before or 2**31 - 1)
+        with self.locked() as transaction:
+            wanted = (
+                [~of_kind("answer")]
+                if allowances is None
+                else [entries.c.allowance == own for own in allowances]
+            )
+            found = [entry for own in wanted for entry in transaction.read_entries(earlier, own, last=size)]
+            found = sorted(found, key=lambda entry: entry["number"])[-size:]
+            asked = entries.c.request_id.in_([entry["id"] for entry in found if "request" in entry])
+            return found + transaction.read_entries(asked, of_kind("answer"))
+
+    def spending(self) -> list[Json]:
+        """The entries that change the budget or what is spent of it."""
+        with self.locked() as transaction:
+            return transaction.read_entries(
+                entries.c.allowance.is_(None), of_kind("create", "raise", "charge", "grant", "restore")
+            )
+
     def history(self) -> list[Json]:
         with self.locked() as transaction:
             return transaction.read_entries()
@@ -167,6 +201,33 @@ class Ledger:
                 transaction.append("raise", total=cost_json(total))
 
 
+def append_grant(transaction: Transaction, name: str, cost: Cost, **facts: str) -> None:
+    if name in transaction.state.allowances:
+        raise Error(f"The name {name} was used for an allowance already. Choose another.")
+    require_affordable(cost, transaction.state, None)
+    transaction.append(
+        "grant", allowance=name, cost=cost_json(cost), total=cost_json(allowance_within(cost)), **facts
+    )
+
+
+def _require_repeatable(
+    earlier: list[Json], cost: Cost, request: Json, allowance: str | None, state: State
+) -> None:
+    first, *later = earlier
+    same = canonical(first["request"]) == canonical(request) and first.get("allowance") == allowance
+    if (
+        not same
+        or first["cost"] != cost_json(cost)
+        or len(later) >= _MOST_RETRIES
+        or any(e["kind"] != "retry" for e in later)
+    ):
+        raise Error(
+            f"Request {first['id']} was charged, and cannot be run again on that charge. Ask with a new key."
+        )
+    if allowance is not None:
+        state.open_allowance(allowance)
+
+
 def _answer_numbers(transaction: Transaction, request_id: str) -> list[int]:
     query = sa.select(answers.c.number).join(entries, entries.c.number == answers.c.number)
     return list(transaction.connection.scalars(query.where(entries.c.request_id == request_id)))
@@ -175,8 +236,8 @@ def _answer_numbers(transaction: Transaction, request_id: str) -> list[int]:
 def _has_ended(transaction: Transaction, request_id: str) -> bool:
     """Whether a live series was stopped, or the ledger was restored since it began."""
     later = entries.c.number > min(_answer_numbers(transaction, request_id), default=0)
-    stopped = (entries.c.request_id == request_id) & entries.c.body.contains('"kind":"stop"')
-    return bool(transaction.read_entries(later, stopped | entries.c.body.contains('"kind":"restore"')))
+    stopped = (entries.c.request_id == request_id) & of_kind("stop")
+    return bool(transaction.read_entries(later, stopped | of_kind("restore")))
 
 
 def require_affordable(cost: Cost, state: State, allowance: str | None, table: str | None = None) -> None:

@@ -21,6 +21,8 @@ entries = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("hash", sa.Text, nullable=False),
     sa.Column("request_id", sa.Text, index=True),
+    sa.Column("allowance", sa.Text),
+    sa.Index("entries_by_allowance", "allowance", "number"),
 )
 # One row, so that a request costs the same however long the ledger is. The last entry holds its digest.
 summary = sa.Table(
@@ -77,12 +79,20 @@ class Transaction:
         body = canonical(entry | {"number": self.number, "previous": self.head, "state": digest(state)})
         self.head = digest(body)
         row = {"number": self.number, "body": body, "hash": self.head, "request_id": facts.get("id")}
+        row["allowance"] = facts.get("allowance") if kind == "draw" else None
         self.connection.execute(entries.insert(), row)
         self.connection.execute(summary.update(), {"head": self.head, "state": state})
 
-    def read_entries(self, *conditions: sa.ColumnElement[bool]) -> list[Json]:
-        rows = self.connection.execute(sa.select(entries).where(*conditions).order_by(entries.c.number))
-        return [checked_body(row.number, row.body, row.hash) for row in rows]
+    def read_entries(self, *conditions: sa.ColumnElement[bool], last: int | None = None) -> list[Json]:
+        """Oldest first."""
+        query = sa.select(entries.c.number, entries.c.body, entries.c.hash).where(*conditions)
+        rows = self.connection.execute(query.order_by(entries.c.number.desc()).limit(last)).all()
+        return [checked_body(*row) for row in reversed(rows)]
+
+
+def of_kind(*kinds: str) -> sa.ColumnElement[bool]:
+    """Bodies are canonical JSON, in which users' text has its quotes escaped."""
+    return sa.or_(*(entries.c.body.contains(f'"kind":"{kind}"') for kind in kinds))
 
 
 def checked_body(number: int, body: str, recorded_hash: str) -> Json:

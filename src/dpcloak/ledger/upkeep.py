@@ -15,6 +15,7 @@ from dpcloak.ledger.store import Damaged, Store, Transaction, answers, checked_b
 from dpcloak.privacy.costs import Cost
 
 _ROWS_AT_ONCE = 50
+_OF_ALLOWANCES = ("draw", "close", "suspend", "resume")
 
 
 def create(ledger: Ledger, total: Cost) -> str:
@@ -121,7 +122,7 @@ def _still_readable(ledger: Ledger) -> State:
         for body, recorded in connection.execute(
             sa.select(entries.c.body, entries.c.hash).order_by(entries.c.number)
         ):
-            if digest(body) == recorded and (entry := json.loads(body))["kind"] not in ("draw", "close"):
+            if digest(body) == recorded and (entry := json.loads(body))["kind"] not in _OF_ALLOWANCES:
                 state = state.after(entry)
     return state
 

@@ -43,7 +43,7 @@ def report(catalog: Catalog, state: State, household: int) -> dict[str, Any]:
         if table.apart and name_key(name) in state.pins
     }
     return _amounts(costs) | {
-        "allowances": [_about_allowance(name, held) for name, held in state.allowances.items()],
+        "allowances": [about_allowance(name, held) for name, held in state.allowances.items()],
         "tables": [_about_table(state, name, unit) for name, unit in apart.items()],
         "best_guess": {name: best_guess(costs[name]) for name in ("spent", "total")},
         "meaning": [
@@ -51,7 +51,7 @@ def report(catalog: Catalog, state: State, household: int) -> dict[str, Any]:
             in_plain_words("Once the whole budget is spent", state.total, household),
             *map(not_covered, uncovered(catalog, state)),
         ],
-        "warnings": weaknesses(state.total),
+        "warnings": [*weaknesses(state.total), *_suspensions(state)],
     }
 
 
@@ -74,7 +74,7 @@ def _about_table(state: State, name: str, unit: str) -> dict[str, Any]:
     return {"name": name, "unit": unit} | _amounts({"total": total, "spent": total - left, "left": left})
 
 
-def _about_allowance(name: str, held: Allowance) -> dict[str, Any]:
+def about_allowance(name: str, held: Allowance) -> dict[str, Any]:
     adds, left = "rho" if held.total.rho else "epsilon", held.total - held.spent
     return {
         "name": name,
@@ -86,14 +86,32 @@ def _about_allowance(name: str, held: Allowance) -> dict[str, Any]:
         "share_left": float(getattr(left, adds) / getattr(held.total, adds)),
         "delta_left": float(left.delta),
         "closed": held.closed,
+        "suspended": held.suspended,
     }
 
 
 def grant(ledger: Ledger, state: State, name: str, epsilon: Number, delta: Number | None) -> None:
+    ledger.grant(checked_name(name, "An allowance"), grant_cost(state, epsilon, delta))
+
+
+def checked_name(name: object, whose: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.@-]{0,63}", name):
-        raise Error("An allowance's name has up to 64 letters, digits or any of . _ @ -, such as audit-2026.")
+        raise Error(f"{whose}'s name has up to 64 letters, digits or any of . _ @ -, such as audit-2026.")
+    return name
+
+
+def grant_cost(state: State, epsilon: Number, delta: Number | None) -> Cost:
     offer = Offer.checked(Account(state.total, state.left, state.total), epsilon, delta, None)
-    ledger.grant(name, Cost(offer.amount, offer.delta))
+    return Cost(offer.amount, offer.delta)
+
+
+def _suspensions(state: State) -> list[str]:
+    return [
+        f"A request of {name} ran past its response time or failed, which may have told them something about the "
+        f"data. They are suspended. Read it in `dpcloak ledger` before `dpcloak analyst resume {name}`."
+        for name, analyst in state.access.analysts.items()
+        if analyst.token and any(state.allowances[own].suspended for own in analyst.allowances)
+    ]
 
 
 def weaknesses(total: Cost) -> list[str]:
@@ -124,7 +142,7 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
     return lines
 
 
-def _asked(request: Json) -> str:
+def asked(request: Json) -> str:
     if request["kind"] == "query":
         return str(request["sql"])
     return f"release {request['kind']} {request['table']} --method {request['method']}"
@@ -135,16 +153,25 @@ def _detail(entry: Json) -> str:
         case "create" | "raise":
             return f"budget {cost_from(entry['total'])}"
         case "charge":
-            return _asked(entry["request"])
+            return asked(entry["request"])
         case "draw" | "table-charge":
             payer = entry.get("allowance", "the table's own budget")
-            return f"{cost_from(entry['cost'])} from {payer}: {_asked(entry['request'])}"
+            return f"{cost_from(entry['cost'])} from {payer}: {asked(entry['request'])}"
         case "grant" | "close":
             return f"allowance {entry['allowance']}"
         case "restore":
             return "spending stated by the owner, " + (
                 "since a backup" if entry["from_backup"] else "with no backup"
             )
+        case "analyst":
+            tables = f"may use {', '.join(entry['tables'])}" if "tables" in entry else ""
+            return f"{entry['analyst']} {tables or ('has a new token' if entry['token'] else 'is revoked')}"
+        case "suspend" | "resume":
+            return f"{entry['analyst']}{': ' * ('reason' in entry)}{entry.get('reason', '')}"
+        case "owner-token" | "publish" | "withdraw":
+            return ""
+        case "retry":
+            return "run again on its charge, after it was cut off"
         case "stop":
             return "live series ended"
         case "leave" | "arrive":

@@ -9,7 +9,7 @@ from dpcloak.owner.folder import Folder
 from dpcloak.pages import PICTURE_SUFFIXES, require_plots
 
 
-def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
+def destination(folder: Folder | None, wanted: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
     """Refuses what cannot be written, and what would replace or join the workspace's own data."""
     try:
         path = Path(wanted).expanduser().resolve()
@@ -22,18 +22,21 @@ def destination(folder: Folder, wanted: str | os.PathLike[str], suffixes: tuple[
         raise Error(f"Cannot write {wanted}: its name must end in {' or '.join(suffixes)}.")
     if suffixes in ((".html",), PICTURE_SUFFIXES):
         require_plots()
-    for name, table in folder.catalog().tables.items():
-        source = (folder.path / Path(table.source).expanduser()).resolve()
+    sources = (
+        {n: folder.path / Path(t.source).expanduser() for n, t in folder.catalog().tables.items()}
+        if folder
+        else {}
+    )
+    for name, written in sources.items():
+        source = written.resolve()
         if (
             path == source
             or path.match(str(source))
             or (path.exists() and source.exists() and path.samefile(source))
         ):
             raise Error(f"{wanted} is where the table {name} is read from. Write to another name or folder.")
-    if path.is_dir() or path.is_relative_to(folder.private.resolve()):
-        raise Error(
-            f"Cannot write {wanted}: it is a folder, or lies in {folder.private.name}. Name another file."
-        )
+    if path.is_dir() or (folder and path.is_relative_to(folder.private.resolve())):
+        raise Error(f"Cannot write {wanted}: it is a folder, or lies in .dpcloak. Name another file.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as failure:

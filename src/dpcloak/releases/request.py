@@ -11,7 +11,7 @@ from dpcloak.errors import Error, choices_hint
 from dpcloak.plan.price import Offer
 from dpcloak.releases.order import Order
 from dpcloak.releases.registry import find_method
-from dpcloak.releases.result import Destination, FilePath, Release
+from dpcloak.releases.result import Destination, FilePath, Progress, Release
 from dpcloak.releases.stored import kind_of
 
 _COMMON = ("epsilon", "delta", "share", "allowance", "method")
@@ -51,6 +51,18 @@ def checked(curator: Curator, kind: str, table: str, options: Mapping[str, Any])
     settings = module.Settings(**{k: v for k, v in options.items() if k not in _COMMON and v is not None})
     order: Callable[..., Order] = module.order
     return order(curator, table, method.name, Offer.checked(curator.account, epsilon, delta, share), settings)
+
+
+def delivered(
+    release: Release, options: Mapping[str, Any], files: Mapping[str, FilePath], progress: Progress | None
+) -> Release:
+    try:
+        release._as_asked(options)._save_files(files, progress)
+    except OSError as failure:
+        raise Error(
+            f"{failure}\nThe release is paid for and kept: dpcloak ledger show {release.receipt.id} --out FILE"
+        ) from None
+    return release
 
 
 def fetched(answers: list[Answer], destination: Destination) -> Release:

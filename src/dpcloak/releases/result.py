@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, SupportsFloat
+from typing import Any, ClassVar, NamedTuple, Self, SupportsFloat
 
 import numpy as np
 import pyarrow as pa
@@ -71,6 +71,10 @@ class Release(Tabular, ABC):
     def __repr__(self) -> str:
         warnings = (f"Warning: {warning}" for warning in self.warnings)
         return "\n".join([self._summary(), *warnings, price_line(self.receipt)])
+
+    def _as_asked(self, options: Mapping[str, Any]) -> Self:
+        """With the options that shape only the result, which a stored answer may have had otherwise."""
+        return self
 
     def _save_files(self, files: Mapping[str, FilePath | None], progress: Progress | None) -> None:
         for name, path in files.items():

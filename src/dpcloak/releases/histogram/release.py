@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +55,10 @@ class Histogram(Measured):
         return Estimate.around(
             value * self._scale.factor, None if margin is None else self._scale.margins(value, margin)
         )
+
+    def _as_asked(self, options: Mapping[str, Any]) -> Self:
+        self._about["intervals"] = bool(options.get("intervals"))
+        return self
 
     def _facts(self) -> dict[str, Any]:
         return {"total": self.count().value, "has_intervals": self._cells.linear}

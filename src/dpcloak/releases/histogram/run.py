@@ -22,7 +22,7 @@ from dpcloak.releases.histogram.release import Histogram
 from dpcloak.releases.histogram.sparse import filter_priority
 from dpcloak.releases.options import Names, named_columns, only_for, whole
 from dpcloak.releases.order import Job
-from dpcloak.releases.result import Destination, Progress, Release
+from dpcloak.releases.result import Progress
 from dpcloak.releases.stored import Findings
 from dpcloak.releases.subject import Subject
 from dpcloak.releases.wallet import Wallet
@@ -100,12 +100,6 @@ class HistogramJob(Job):
             return found
 
         return session.with_cells(CellSpec(self.subject.rows, (), ()), WHOLE, counted)
-
-    def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> Release:
-        release = super().run(destination, fresh=fresh, progress=progress)
-        assert isinstance(release, Histogram)
-        release._about["intervals"] = self.settings.intervals  # a stored answer serves both ways
-        return release
 
 
 def order(curator: Curator, table: str, method: str, offer: Offer, settings: Settings) -> HistogramJob:

@@ -1,9 +1,9 @@
 """A synthetic table as its users hold it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -75,6 +75,10 @@ class SyntheticTable(Release):
             "warnings": self.warnings,
             "receipt": asdict(self.receipt),
         }
+
+    def _as_asked(self, options: Mapping[str, Any]) -> Self:
+        self._rows = self._count(options.get("rows"))
+        return self
 
     def _summary(self) -> str:
         return f"{self._rows:,} synthetic rows of {', '.join(self._generator.schema.names)}"

@@ -34,11 +34,7 @@ class Synthesis(Order):
         answer = _run(
             self.curator, self.plan, self.method, self.rows, self.offer, fresh=fresh, progress=progress
         )
-        release = SyntheticTable([answer], destination)
-        release._rows = release._count(
-            self.rows
-        )  # a stored answer may have been asked for with another number
-        return release
+        return SyntheticTable([answer], destination)
 
 
 def order(curator: Curator, table: str, method: str, offer: Offer, settings: Settings) -> Synthesis:

@@ -125,7 +125,7 @@ def _checked(
 
 
 def _example(context: Context) -> str:
-    person = next((t.person_column for t in context.catalog.tables.values() if t.person_column), None)
+    person = next((t.person_column for t in context.catalog.nameable.values() if t.person_column), None)
     return f", as in a.{person} = b.{person}" if person else ", and this table names no person"
 
 

@@ -49,7 +49,7 @@ def behind_columns(rows: Rows, context: Context) -> Rows:
 
 def _source(node: Node, context: Context) -> Rows:
     context.count_part(node)
-    if isinstance(node, exp.Table) and node.db and (name := find_name(node.db, context.catalog.tables)):
+    if isinstance(node, exp.Table) and node.db and (name := find_name(node.db, context.catalog.nameable)):
         raise Refusal(node, f"Name the table and not its file: FROM {name}.")
     allow_only(node, "this", "alias", "joins", *(["expressions"] if isinstance(node, exp.Values) else []))
     if isinstance(node, exp.Values):
@@ -61,7 +61,7 @@ def _source(node: Node, context: Context) -> Rows:
         rows = _table(node, context)
     else:
         raise Refusal(
-            node, f"A query can read only a table of dpcloak.toml: {', '.join(context.catalog.tables)}."
+            node, f"A query can read only a table of dpcloak.toml: {', '.join(context.catalog.nameable)}."
         )
     rows = _aliased(rows, node.args.get("alias"))
     for join in node.args.get("joins") or []:
@@ -88,13 +88,13 @@ def _table(node: exp.Table, context: Context) -> Rows:
         cte, around = defined
         return _aliased(around.subquery(cte.this), cte.args["alias"])
     catalog, facts = context.catalog, context.facts
-    name = find_name(node.name, catalog.tables)
+    name = find_name(node.name, catalog.nameable)
     if name is None:
         raise Refusal(node, catalog.no_table(node.name, context.ctes))
     table = catalog.tables[name]
     for used in node.root().find_all(exp.Column) if len(table.scalars) < len(table.columns) else ():
         if find_name(used.name, table.columns) and not any(
-            find_name(used.name, other.scalars) for other in catalog.tables.values()
+            find_name(used.name, other.scalars) for other in catalog.nameable.values()
         ):
             raise Refusal(used, f"{used.name} is an array, which SQL cannot use. See `release vectors`.")
     columns = {stored: context.column(declared.type) for stored, declared in table.scalars.items()}

@@ -1,0 +1,250 @@
+"""A workspace on a server, as an analyst's program sees it."""
+
+import os
+import random
+import re
+import secrets
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
+from urllib.parse import urlsplit
+
+from dpcloak import answer as stored
+from dpcloak.answer import Answer
+from dpcloak.errors import BudgetExceeded, Error, choices_hint, require_extra
+from dpcloak.owner.destination import destination
+from dpcloak.sql.parse import split
+from dpcloak.workspace import Options
+
+if TYPE_CHECKING:
+    import httpx
+
+_Progress = Callable[[str], None] | None
+_PATIENCE = 120
+"""Seconds for which a server that is busy or restarting is tried again."""
+_PRICE = ("epsilon", "delta", "share", "allowance")
+_HERE = partial(destination, None)
+
+
+class _OwnersOnly(Error, AttributeError):
+    pass
+
+
+def connect(url: str, token: str | None = None) -> "Connection":
+    """A server's workspace. Without `token`, the environment variable DPCLOAK_TOKEN has it."""
+    require_extra("httpx", "server", "Connecting to a server")
+    token = str(token or os.environ.get("DPCLOAK_TOKEN", "")).strip()
+    if not re.fullmatch(r"[\w-]{1,200}", token, re.ASCII):
+        raise Error(
+            "Give the token that you got from the data's owner, or put it in the variable DPCLOAK_TOKEN."
+        )
+    return Connection(str(url), token)
+
+
+class Connection:
+    """It has a `Workspace`'s methods for asking. A lost reply is asked for again, and charged once."""
+
+    def __init__(self, url: str, token: str) -> None:
+        import httpx
+
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError
+            local = parts.hostname in ("127.0.0.1", "::1", "localhost")
+            headers = {"Authorization": f"Bearer {token}"}
+            transport = (
+                httpx.HTTPTransport() if local else None
+            )  # no proxy should see a token for this machine
+            self._http = httpx.Client(
+                base_url=url.partition("#")[0], headers=headers, timeout=600, transport=transport
+            )
+        except (ValueError, httpx.InvalidURL):
+            raise Error(
+                "Give the server's address, such as https://data.example.org or http://127.0.0.1:8642."
+            ) from None
+        if parts.scheme == "http" and not local:
+            warnings.warn("Without https, the token crosses the network in the clear.", stacklevel=3)
+        self._reached = False
+        if self._send("POST", "sign-in", json={"token": token}).json().get("role") != "analyst":
+            raise Error(
+                "This is the owner's token, which cannot ask. Use an analyst's, from `dpcloak analyst add`."
+            )
+
+    def __repr__(self) -> str:
+        return f"connect({str(self._http.base_url)!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        raise _OwnersOnly(
+            f"A server offers no `{name}`: that is for the owner, in the workspace's own folder."
+        )
+
+    def columns(self) -> list[dict[str, Any]]:
+        return list(self._send("GET", "columns").json())
+
+    def budget(self, *, household: int = 4) -> dict[str, Any]:
+        """Your `allowances`. The workspace's own budget is for the owner to see."""
+        return dict(self._send("GET", "me").json()) | {"warnings": []}
+
+    def history(self) -> list[dict[str, Any]]:
+        """Your paid requests, oldest first."""
+        lines: list[dict[str, Any]] = []
+        while page := self._send(
+            "GET", "history", params={"before": lines[-1]["number"]} if lines else {}
+        ).json():
+            lines += page
+        return lines[::-1]
+
+    def published(self) -> list[dict[str, Any]]:
+        """What the owner offers to all, for `answers` or `fetch_release`."""
+        return list(self._send("GET", "published").json())
+
+    def query(
+        self, sql: str, *, fresh: bool = False, mock: bool = False, **options: Unpack[Options]
+    ) -> Answer:
+        return self.query_all([sql], fresh=fresh, mock=mock, **options)[0]
+
+    def query_all(
+        self,
+        queries: str | Sequence[str],
+        *,
+        fresh: bool = False,
+        mock: bool = False,
+        progress: _Progress = None,
+        **options: Unpack[Options],
+    ) -> list[Answer]:
+        body = _question(queries, options)
+        if mock:
+            return _loaded(
+                self._send("POST", "rehearsals", json=body, params={"form": "arrow"}), replayed=False
+            )
+        return self._job("queries", body | {"fresh": bool(fresh)}, progress)
+
+    def explain(self, queries: str | Sequence[str], **options: Unpack[Options]) -> dict[str, Any]:
+        return dict(self._send("POST", "explanations", json=_question(queries, options)).json())
+
+    def describe(
+        self,
+        table: str,
+        *,
+        fresh: bool = False,
+        mock: bool = False,
+        progress: _Progress = None,
+        **options: Unpack[Options],
+    ) -> dict[str, Answer]:
+        asked = {"table": table, "delta": options.get("delta"), "allowance": options.get("allowance")}
+        queries = self._send("POST", "summaries", json=_plain(asked)).json()
+        answers = self.query_all([*queries.values()], fresh=fresh, mock=mock, progress=progress, **options)
+        return dict(zip(queries, answers, strict=True))
+
+    def release(
+        self, kind: str, table: str, *, fresh: bool = False, progress: _Progress = None, **options: Any
+    ) -> Any:
+        """Files are written on this machine."""
+        from dpcloak.releases import request
+
+        files = request.take_files(kind, options, _HERE)
+        answers = self._job("releases", _order(kind, table, options) | {"fresh": bool(fresh)}, progress)
+        return request.delivered(request.fetched(answers, _HERE), options, files, progress)
+
+    def explain_release(self, kind: str, table: str, **options: Any) -> dict[str, Any]:
+        return dict(self._send("POST", "release-explanations", json=_order(kind, table, options)).json())
+
+    def answers(self, receipt_id: str) -> list[Answer]:
+        if not re.fullmatch(r"[0-9a-f]{16,32}", str(receipt_id)):
+            raise Error(f"No request has the id {receipt_id!r}. `dpcloak ledger` lists yours.")
+        return _loaded(self._send("GET", f"results/{receipt_id}", params={"form": "arrow"}), replayed=True)
+
+    def fetch_release(self, receipt_id: str) -> Any:
+        from dpcloak.releases import request
+
+        return request.fetched(self.answers(receipt_id), _HERE)
+
+    def _job(self, route: str, body: dict[str, Any], progress: _Progress) -> list[Answer]:
+        """Sending the same key again finds the job wherever it is, so that is also how it is followed."""
+        body["key"] = secrets.token_hex(16)
+        job = self._send("POST", route, json=body).json()
+        while job["state"] == "running":
+            if progress:
+                progress(f"The server answers in {job['seconds_left']:.0f} s")
+            job = self._send("POST", route, json=body, params={"wait": 5}).json()
+        if job["state"] != "done":
+            raise Error(job["error"])
+        return _loaded(
+            self._send("GET", f"results/{job['result']}", params={"form": "arrow"}), replayed=job["replayed"]
+        )
+
+    def _send(self, method: str, route: str, **request: Any) -> "httpx.Response":
+        import httpx
+
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                response = self._http.request(method, f"api/{route}", **request)
+            except httpx.TransportError as failure:
+                problem, pause = f"Cannot reach {self._http.base_url}: {failure}. Check the address.", 0.5
+                if not self._reached:
+                    raise Error(problem) from None
+            except (TypeError, ValueError):
+                raise Error("Give each option as text, a number, a date or a list of those.") from None
+            else:
+                self._reached = True
+                if response.is_success and response.headers.get("content-type", "").startswith(
+                    "application/"
+                ):
+                    return response
+                problem = _problem(response)
+                if response.status_code not in (429, 502, 504):
+                    raise (BudgetExceeded if response.status_code == 402 else Error)(problem)
+                later = response.headers.get("retry-after", "")
+                pause = min(int(later), 5) if later.isdecimal() else 1
+            if time.monotonic() > deadline:
+                raise Error(
+                    f"{problem} If a request was under way, your history shows whether it was charged."
+                )
+            time.sleep(pause * random.uniform(0.5, 1.5))
+
+
+def _problem(response: "httpx.Response") -> str:
+    try:
+        return str(response.json()["error"])
+    except (ValueError, KeyError, TypeError):
+        return f"The reply has status {response.status_code}, and is not from dpcloak. Check the server's address."
+
+
+def _loaded(response: "httpx.Response", *, replayed: bool) -> list[Answer]:
+    answers = stored.loads(response.content)
+    for answer in answers:
+        answer.receipt = replace(answer.receipt, replayed=replayed)
+    return answers
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {name: _plain(own) for name, own in value.items() if own is not None}
+    if isinstance(value, list | tuple | set):
+        return [*map(_plain, value)]
+    return (
+        value
+        if isinstance(value, str | int | float)
+        else value.isoformat()
+        if isinstance(value, date)
+        else str(value)
+    )
+
+
+def _question(queries: str | Sequence[str], options: Options) -> dict[str, Any]:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], Options.__annotations__)}")
+    return dict(_plain({"sql": split(queries) if isinstance(queries, str) else queries, **options}))
+
+
+def _order(kind: str, table: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    price, own = ({k: v for k, v in options.items() if (k in _PRICE) == wanted} for wanted in (True, False))
+    return dict(_plain({"kind": kind, "table": table, **price, "options": own}))

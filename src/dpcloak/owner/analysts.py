@@ -1,0 +1,137 @@
+"""Who may ask through the server, and what is published to them. All of it is recorded in the ledger."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from dpcloak.catalog.model import Catalog, find_name
+from dpcloak.errors import Error, choices_hint
+from dpcloak.ledger.entries import Analyst, State, digest
+from dpcloak.ledger.ledger import Ledger, append_grant
+from dpcloak.ledger.store import Transaction
+from dpcloak.owner import budget
+from dpcloak.privacy.costs import Number
+
+Tables = str | Sequence[str] | None
+MAX_ANALYSTS = 1000
+
+
+def _new_token() -> str:
+    """Too long to guess, so a plain hash is enough to store it."""
+    return f"dpc_{secrets.token_urlsafe(32)}"
+
+
+def about_analyst(state: State, name: str) -> dict[str, Any]:
+    analyst = state.access.analysts[name]
+    allowances = [budget.about_allowance(own, state.allowances[own]) for own in analyst.allowances]
+    status = "suspended" if any(own["suspended"] for own in allowances) else "active"
+    return {
+        "name": name,
+        "status": status if analyst.token else "revoked",
+        "tables": analyst.tables,
+        "allowances": allowances,
+    }
+
+
+class Analysts:
+    def __init__(self, agreed: Callable[[], tuple[Catalog, Ledger, State]]) -> None:
+        self._agreed = agreed
+
+    def add(self, name: str, *, epsilon: Number, delta: Number | None = None, tables: Tables = None) -> str:
+        """Charge the budget for their allowance, and return their token, which is never shown again.
+
+        Without `tables`, they may use all that exist now.
+        """
+        catalog, ledger, state = self._agreed()
+        permitted, cost, token = (
+            _permitted(catalog, tables),
+            budget.grant_cost(state, epsilon, delta),
+            _new_token(),
+        )
+        with ledger.locked() as transaction:
+            if budget.checked_name(name, "An analyst") in (known := transaction.state.access.analysts):
+                raise Error(f"There is an analyst {name} already. Grant them more, or choose another name.")
+            if len(known) >= MAX_ANALYSTS:
+                raise Error(
+                    f"A workspace has up to {MAX_ANALYSTS:,} analysts. Give a new token to one who has left."
+                )
+            transaction.append("analyst", analyst=name, token=digest(token), tables=permitted)
+            append_grant(transaction, name, cost, analyst=name)
+        return token
+
+    def list(self) -> Sequence[dict[str, Any]]:
+        state = self._agreed()[2]
+        return [about_analyst(state, name) for name in state.access.analysts]
+
+    def grant(self, name: str, *, epsilon: Number, delta: Number | None = None) -> str:
+        """One more allowance, whose name is returned. It pays for their requests unless they name an earlier one."""
+        with self._changing(name) as (transaction, analyst):
+            if any(transaction.state.allowances[own].suspended for own in analyst.allowances):
+                raise Error(f"{name} is suspended. Resume them first, if you mean to.")
+            allowance = f"{name}/{len(analyst.allowances) + 1}"
+            append_grant(
+                transaction, allowance, budget.grant_cost(transaction.state, epsilon, delta), analyst=name
+            )
+        return allowance
+
+    def permit(self, name: str, tables: Tables) -> None:
+        """Replace the tables that they may use."""
+        permitted = _permitted(self._agreed()[0], tables)
+        with self._changing(name) as (transaction, _):
+            transaction.append("analyst", analyst=name, tables=permitted)
+
+    def new_token(self, name: str) -> str:
+        """The old one stops working. This also lets a revoked analyst back in."""
+        with self._changing(name) as (transaction, _):
+            transaction.append("analyst", analyst=name, token=digest(token := _new_token()))
+        return token
+
+    def revoke(self, name: str) -> None:
+        """Their token stops working. Nothing is refunded."""
+        with self._changing(name) as (transaction, _):
+            transaction.append("analyst", analyst=name, token="")
+
+    def resume(self, name: str) -> None:
+        """After a request of theirs ran past its time. Each further one can tell them as much again."""
+        with self._changing(name) as (transaction, analyst):
+            transaction.append("resume", analyst=name, allowances=analyst.allowances)
+
+    def new_owner_token(self) -> str:
+        """For the owner's page, which manages analysts and shows the ledger. The old one stops working."""
+        with self._agreed()[1].locked() as transaction:
+            transaction.append("owner-token", token=digest(token := _new_token()))
+        return token
+
+    def publish(self, receipt_id: str) -> None:
+        """Let every analyst fetch this answer or release, free, whatever tables they may use."""
+        ledger = self._agreed()[1]
+        ledger.answer(str(receipt_id))
+        with ledger.locked() as transaction:
+            transaction.append("publish", id=receipt_id)
+
+    def withdraw(self, receipt_id: str) -> None:
+        with self._agreed()[1].locked() as transaction:
+            if receipt_id not in transaction.state.access.published:
+                raise Error(f"{receipt_id} is not published. `dpcloak ledger` shows what is.")
+            transaction.append("withdraw", id=receipt_id)
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[tuple[Transaction, Analyst]]:
+        with self._agreed()[1].locked() as transaction:
+            if not isinstance(name, str) or name not in (known := transaction.state.access.analysts):
+                hint = choices_hint(
+                    str(name), transaction.state.access.analysts, otherwise="See `dpcloak analyst list`."
+                )
+                raise Error(f"There is no analyst {name}. {hint}")
+            yield transaction, known[name]
+
+
+def _permitted(catalog: Catalog, tables: Tables) -> Sequence[str]:
+    usable = catalog.seen_from()
+    wanted = tables.split(",") if isinstance(tables, str) else usable.tables if tables is None else tables
+    if not (found := {str(own): find_name(str(own), usable.tables) for own in wanted}):
+        raise Error("Name at least one table, or none for all of them.")
+    if unknown := [own for own, name in found.items() if not name]:
+        raise Error(usable.no_table(unknown[0]))
+    return sorted({*filter(None, found.values())})

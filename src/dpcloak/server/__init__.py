@@ -1,0 +1,1 @@
+"""The server: analysts ask over HTTP, and never touch the rows."""

@@ -1,0 +1,175 @@
+"""What an analyst can do."""
+
+import asyncio
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+
+from dpcloak.ledger.entries import cost_from
+from dpcloak.owner import budget
+from dpcloak.owner.analysts import about_analyst
+from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.plain import in_plain_words
+from dpcloak.server import messages
+from dpcloak.server.gate import Caller
+from dpcloak.server.jobs import Job, Jobs
+from dpcloak.server.messages import RECEIPT_ID, Json, Refusal
+from dpcloak.workspace import Workspace
+
+PAGE = 100
+_TYPES = {"json": "application/json", "csv": "text/csv", "arrow": "application/vnd.apache.arrow.stream"}
+Before = Annotated[
+    int | None, Query(ge=1, lt=2**31, description=f"Go on from this `number`, {PAGE} at a time.")
+]
+_Wait = Annotated[float, Query(ge=0, le=30, description="Seconds to wait for the job to end.")]
+Id = Annotated[str, Path(pattern=RECEIPT_ID)]
+
+
+async def _analyst(request: Request) -> str:
+    if (name := request.scope["caller"].analyst) is None:
+        raise Refusal(403, "The owner's token cannot ask. Use an analyst's.")
+    return str(name)
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+_Name = Annotated[str, Depends(_analyst)]
+Known = Annotated[Caller, Depends(_caller)]
+
+
+def request_line(entry: Json) -> Json:
+    cost = cost_from(entry["cost"])
+    price = {
+        "epsilon": None if cost.rho else float(cost.epsilon),
+        "rho": float(cost.rho) or None,
+        "delta": float(cost.delta),
+    }
+    return {
+        "time": entry["time"],
+        "id": entry["id"],
+        "kind": entry["request"]["kind"],
+        **price,
+        "detail": budget.asked(entry["request"]),
+    }
+
+
+async def _followed(job: Job, wait: float) -> messages.Job:
+    await _until(job.admitted, None)
+    job.admitted.result()
+    await _until(job.ended, wait)
+    return job.shown()
+
+
+async def _until(event: Future[None], seconds: float | None) -> None:
+    """Unlike wrapping the future, a caller who hangs up does not cancel it."""
+    loop, happened = asyncio.get_running_loop(), asyncio.Event()
+    event.add_done_callback(lambda _: loop.call_soon_threadsafe(happened.set))
+    with suppress(TimeoutError):
+        await asyncio.wait_for(happened.wait(), seconds)
+
+
+def analyst_routes(workspace: Workspace, jobs: Jobs) -> APIRouter:
+    router = APIRouter(prefix="/api", tags=["analyst"])
+
+    @router.get("/me")
+    def me(name: _Name, caller: Known) -> Json:
+        """Your allowances and tables, and the server's limits."""
+        state = caller.state
+        grants = (state.allowances[own].grant for own in state.access.analysts[name].allowances)
+        meaning = in_plain_words("From all that your allowances can pay for", sum(grants, Cost()))
+        return about_analyst(state, name) | {"meaning": [meaning], "limits": jobs.limits.model_dump()}
+
+    @router.get("/columns")
+    def columns(name: _Name, caller: Known) -> list[Json]:
+        """Every column that you may use, with its public facts."""
+        return workspace._folder.catalog().permitting(caller.state.access.analysts[name].tables).described()
+
+    @router.post("/explanations")
+    def explain(question: messages.Question, name: _Name) -> Any:
+        """Free: the plan, the price and the noise of a query."""
+        return jobs.free(name, "explain", question.model_dump())
+
+    @router.post("/rehearsals")
+    def rehearse(
+        question: messages.Question, name: _Name, form: Literal["json", "arrow"] = "json"
+    ) -> Response:
+        """Free: the answers on made-up rows, as /api/results gives real ones."""
+        return Response(
+            jobs.free(name, "rehearse", question.model_dump() | {"form": form}), media_type=_TYPES[form]
+        )
+
+    @router.post("/summaries")
+    def summarise(summary: messages.Summary, name: _Name) -> Any:
+        """Free: a query for each column of a table, which together describe it."""
+        return jobs.free(name, "summarise", summary.model_dump())
+
+    @router.post("/queries")
+    async def query(question: messages.PaidQuestion, name: _Name, wait: _Wait = 0) -> messages.Job:
+        """Pay for a query. It ends at the response time. Send the same body to follow it, or if a reply is lost."""
+        return await _followed(jobs.start(name, "query", question.model_dump()), wait)
+
+    @router.post("/release-explanations")
+    def explain_release(order: messages.Order, name: _Name) -> Any:
+        """Free: the price, the size and the noise of a release."""
+        return jobs.free(name, "explain-release", order.model_dump())
+
+    @router.post("/releases")
+    async def release(order: messages.PaidOrder, name: _Name, wait: _Wait = 0) -> messages.Job:
+        """Pay for a release. It is a job like a query's, with a longer response time."""
+        return await _followed(jobs.start(name, "release", order.model_dump()), wait)
+
+    @router.get("/jobs/{id}")
+    async def job(id: Id, name: _Name, wait: _Wait = 0) -> messages.Job:
+        """Your latest job."""
+        if not (found := jobs.find(name, id)):
+            raise Refusal(
+                404,
+                "That is not your latest job since the server started. Send the request again, with its key.",
+            )
+        return await _followed(found, wait)
+
+    @router.get("/results/{id}")
+    def result(
+        id: Id, name: _Name, caller: Known, form: Literal["json", "csv", "arrow"] = "json"
+    ) -> Response:
+        """An answer or a release of yours, or a published one. JSON is a list with the first 2,000 rows of each."""
+        ledger, access = workspace._ledger(), caller.state.access
+        about = ledger.about(id)
+        own = bool(about) and about[0].get("allowance") in access.analysts[name].allowances
+        if not (own or id in access.published) or not any(entry["kind"] == "answer" for entry in about):
+            raise Refusal(
+                404, f"You have no answer with the id {id}. Your history lists those that you have."
+            )
+        content = (
+            ledger.answer(id) if form == "arrow" else jobs.free(name, "result", {"id": id, "form": form})
+        )
+        return Response(content, media_type=_TYPES[form])
+
+    @router.get("/history")
+    def history(name: _Name, caller: Known, before: Before = None) -> list[Json]:
+        """Your paid requests, newest first."""
+        found = workspace._ledger().page(before, PAGE, caller.state.access.analysts[name].allowances)
+        answered = {entry["id"] for entry in found if entry["kind"] == "answer"}
+        draws = (entry for entry in reversed(found) if entry["kind"] == "draw")
+        return [
+            {
+                "number": own["number"],
+                **request_line(own),
+                "allowance": own["allowance"],
+                "answered": own["id"] in answered,
+            }
+            for own in draws
+        ]
+
+    @router.get("/published")
+    def published(caller: Known) -> list[Json]:
+        """What the owner offers to every analyst, free."""
+        ledger = workspace._ledger()
+        return [request_line(ledger.about(own)[0]) for own in reversed(caller.state.access.published)]
+
+    return router

@@ -1,0 +1,99 @@
+"""The server's routes, put together."""
+
+import logging
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from dpcloak.errors import BudgetExceeded, Error
+from dpcloak.server import messages
+from dpcloak.server.analyst_routes import analyst_routes
+from dpcloak.server.gate import Gate, Tokens, refused
+from dpcloak.server.jobs import Jobs
+from dpcloak.server.messages import Json, Refusal
+from dpcloak.server.owner_routes import owner_routes
+from dpcloak.server.worker import UNAVAILABLE
+from dpcloak.workspace import Workspace
+
+_PAGE = Path(__file__).with_name("page")
+_PROBLEMS = {
+    400: "The request cannot be accepted, and nothing was charged",
+    401: "No token, or an unknown one",
+    402: "Not enough budget, or a suspended allowance",
+    403: "Not for this token",
+    404: "No such job or result",
+    413: "The body is too large",
+    422: "The body or a parameter has the wrong shape",
+    429: "Too many requests or jobs; see Retry-After",
+    503: "The workspace needs its owner's attention",
+}
+_log = logging.getLogger("dpcloak.server")
+
+
+def make_app(workspace: Workspace, jobs: Jobs) -> FastAPI:
+    responses: dict[int | str, Any] = {
+        n: {"model": messages.Problem, "description": what} for n, what in _PROBLEMS.items()
+    }
+    app = FastAPI(
+        title="dpcloak",
+        version=version("dpcloak"),
+        docs_url=None,
+        redoc_url=None,
+        responses=responses,
+        redirect_slashes=False,
+    )
+    tokens = Tokens(workspace, jobs.limits.requests_per_second)
+    app.add_middleware(Gate, tokens=tokens)
+    for kind in (Refusal, Error, OSError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explained)
+
+    @app.get("/health", tags=["open"])
+    async def health() -> Json:
+        """Whether the server is up."""
+        return {"status": "ok"}
+
+    @app.post("/api/sign-in", tags=["open"])
+    async def sign_in(given: messages.SignIn) -> Json:
+        """Whose token this is. No cookie is set: every other request carries the token itself."""
+        name = (await tokens.caller(given.token)).analyst
+        return {"role": "owner" if name is None else "analyst", "name": name}
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/docs", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(_PAGE / "index.html")
+
+    # The gate checks the token. This only tells the description so.
+    described = [Security(HTTPBearer(auto_error=False))]
+    for router in (analyst_routes(workspace, jobs), owner_routes(workspace)):
+        app.include_router(router, dependencies=described)
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    return app
+
+
+async def _explained(request: Request, problem: Exception) -> Response:
+    caller = request.scope.get("caller")
+    match problem:
+        case Refusal():
+            return refused(problem)
+        case HTTPException():
+            response = refused(
+                Refusal(problem.status_code, f"{problem.detail}. The page at /docs describes the routes.")
+            )
+            response.headers.update(problem.headers or {})
+            return response
+        case RequestValidationError():
+            first = problem.errors()[0]
+            return refused(Refusal(422, f"{'.'.join(map(str, first['loc'][:2]))[:200]}: {first['msg']}."))
+        case Error() if caller and caller.analyst is None:
+            return refused(Refusal(402 if isinstance(problem, BudgetExceeded) else 400, str(problem)))
+    # An analyst's own mistakes are found by workers. This is about the workspace, whose details are the owner's.
+    _log.error("%s", problem)
+    return refused(Refusal(503, UNAVAILABLE))

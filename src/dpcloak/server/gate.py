@@ -1,0 +1,137 @@
+"""What every request passes first: its token, its rate and its size. It also writes the log and the headers."""
+
+import asyncio
+import json
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dpcloak.errors import Error
+from dpcloak.ledger.entries import State, digest
+from dpcloak.server.messages import Refusal
+from dpcloak.server.worker import UNAVAILABLE
+from dpcloak.workspace import Workspace
+
+MAX_BODY = 256 * 1024
+_BODY_SECONDS, _BURST_SECONDS, _UNKNOWN_A_SECOND = 10, 5, 10
+_OPEN = ("/", "/docs", "/health", "/api/sign-in")
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+_log = logging.getLogger("dpcloak.server")
+
+
+@dataclass(frozen=True)
+class Caller:
+    analyst: str | None
+    """None for the owner."""
+    state: State
+
+
+def refused(refusal: Refusal) -> Response:
+    headers = {"retry-after": str(max(math.ceil(refusal.retry_after), 1))} if refusal.status == 429 else {}
+    headers |= {"www-authenticate": "Bearer"} if refusal.status == 401 else {}
+    return Response(json.dumps({"error": refusal.message}), refusal.status, headers, "application/json")
+
+
+class Tokens:
+    """The ledger is asked every time, so revoking takes effect at once. Guesses share one small rate, so that
+    they neither keep the ledger busy nor lock out those whose tokens were seen in it before."""
+
+    def __init__(self, workspace: Workspace, rate: float) -> None:
+        self._workspace, self._rate = workspace, rate
+        self._known, self._buckets = dict[str, str | None](), dict[str, tuple[float, float]]()
+        self._read()
+
+    async def caller(self, token: str) -> Caller:
+        hashed = digest(token.encode(errors="replace"))
+        self._count(*((hashed, self._rate) if hashed in self._known else ("", _UNKNOWN_A_SECOND)))
+        try:
+            state, known = await run_in_threadpool(self._read)
+        except (Error, OSError) as problem:
+            _log.error("%s", problem)
+            raise Refusal(503, UNAVAILABLE) from None
+        if hashed not in known:
+            raise Refusal(401, "This token is unknown or revoked. Ask the data's owner for a new one.")
+        return Caller(known[hashed], state)
+
+    def _read(self) -> tuple[State, dict[str, str | None]]:
+        state = self._workspace._ledger().state()
+        known: dict[str, str | None] = {own.token: name for name, own in state.access.analysts.items()}
+        self._known = known = known | {state.access.owner_token: None}
+        return state, known
+
+    def _count(self, bucket: str, rate: float) -> None:
+        now, most = time.monotonic(), max(rate * _BURST_SECONDS, 1)
+        left, then = self._buckets.get(bucket, (most, now))
+        if (left := min(left + (now - then) * rate, most)) < 1:
+            raise Refusal(
+                429, f"Too many requests: the limit is {rate:g} a second. Slow down.", (1 - left) / rate
+            )
+        self._buckets[bucket] = left - 1, now
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
+        self._app, self._tokens = app, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+                self._note(scope, message["status"])
+            await send(message)
+
+        try:
+            await self._admit(scope)
+            waiting: list[Message] = [{"type": "http.request", "body": await _body(scope, receive)}]
+        except Refusal as refusal:
+            return await refused(refusal)(scope, receive, sending)
+
+        async def receiving() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        return await self._app(scope, receiving, sending)
+
+    async def _admit(self, scope: Scope) -> None:
+        """Nothing but the header counts. A browser never adds it by itself, so another site's page has no token."""
+        if scope["path"] in _OPEN or scope["path"].startswith("/page/"):
+            return
+        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token:
+            raise Refusal(401, "Send your token in the header `Authorization: Bearer TOKEN`.")
+        scope["caller"] = await self._tokens.caller(token.strip())
+
+    def _note(self, scope: Scope, status: int) -> None:
+        """The route's pattern, and nothing that the caller wrote."""
+        caller, route = scope.get("caller"), getattr(scope.get("route"), "path", "-")
+        if caller or status >= 400:
+            _log.info("%s %s %d", (caller and (caller.analyst or "(owner)")) or "-", route, status)
+
+
+async def _body(scope: Scope, receive: Receive) -> bytes:
+    body, more, declared = b"", True, Headers(scope=scope).get("content-length", "0")
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            while more and max(len(body), int(declared[:12])) <= MAX_BODY:
+                message = await receive()
+                body, more = body + message.get("body", b""), message.get("more_body", False)
+    except TimeoutError:
+        raise Refusal(
+            408, f"The request's body did not arrive within {_BODY_SECONDS} s. Send it again."
+        ) from None
+    if more or len(body) > MAX_BODY:
+        raise Refusal(413, f"A request's body has up to {MAX_BODY:,} bytes. Shorten it.")
+    return body

@@ -1,0 +1,100 @@
+"""What requests may hold, and what replies do. No field can name a file or carry code."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+
+Amount = StrictInt | StrictFloat | Annotated[str, Field(max_length=100)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Plain = StrictBool | StrictInt | StrictFloat | str
+RECEIPT_ID = r"^[0-9a-f]{16,32}$"
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class SignIn(_Body):
+    token: Name
+
+
+class _Priced(_Body):
+    epsilon: Amount | None = Field(None, description="The price. Give one of epsilon, share and error.")
+    share: Amount | None = Field(None, description="The price as a part of your allowance, such as 0.05.")
+    delta: Amount | None = Field(None, description="Default: the same share as the price, if any is needed.")
+    allowance: Name | None = Field(None, description="Which of yours pays. Default: the newest.")
+
+
+class Question(_Priced):
+    sql: str | Annotated[list[str], Field(max_length=200)] = Field(
+        description="One query, or several at one price.", examples=["SELECT COUNT(*) FROM adult"]
+    )
+    error: Amount | None = Field(
+        None, description="Pay the least that gives each count and sum this 95% margin."
+    )
+    max_rows: StrictInt | None = Field(None, description="For experts: fix the cap on each person's rows.")
+
+
+class Order(_Priced):
+    kind: Name = Field(description="synthetic, histogram, map, series or vectors.")
+    table: Name
+    options: dict[str, Plain | list[Plain | list[Plain]]] = Field(
+        {}, description="The method, and the kind's own options."
+    )
+
+
+class _Paid(_Body):
+    key: Annotated[str, Field(min_length=8, max_length=100)] | None = Field(
+        None,
+        description="Any random text. The same request with the same key is charged once, and has one answer.",
+    )
+    fresh: StrictBool = Field(False, description="Pay again rather than get the stored answer.")
+
+
+class PaidQuestion(_Paid, Question):
+    pass
+
+
+class PaidOrder(_Paid, Order):
+    pass
+
+
+class Summary(_Body):
+    table: Name
+    delta: Amount | None = None
+    allowance: Name | None = None
+
+
+class Grant(_Body):
+    epsilon: Amount = Field(description="Charged to the budget now.")
+    delta: Amount | None = Field(None, description="Default: the same share as epsilon.")
+
+
+class NewAnalyst(Grant):
+    name: Name
+    tables: list[Name] | None = Field(None, description="Default: all that exist now.")
+
+
+class Job(BaseModel):
+    id: str
+    state: Literal["running", "done", "failed"]
+    progress: float = Field(
+        description="The share of the response time that has passed. It says nothing of the work."
+    )
+    seconds_left: float
+    result: str | None = Field(description="The id under which /api/results has it.")
+    replayed: bool = Field(description="It is an earlier request's answer, and was free.")
+    error: str | None
+
+
+class Problem(BaseModel):
+    error: str
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(status, message, retry_after)
+        self.status, self.message, self.retry_after = status, message, retry_after
+
+
+Json = dict[str, Any]

@@ -1,0 +1,77 @@
+// An answer as a chart and a table.
+
+import { download } from "./api.js";
+import { MOST_BARS, bars, dots } from "./charts.js";
+import { attempt, button, card, field, fill, h, notice, number, percent, table } from "./dom.js";
+
+const MOST_ROWS = 200;
+const plain = (value) => (value === null ? "NULL" : String(value));
+
+// Digits far below the width of the interval are noise.
+function withInterval(value, [low, high]) {
+  if (value === null) return ["NULL", ""];
+  if (typeof value !== "number") return [value, `${low ?? "−∞"} to ${high ?? "∞"}`];
+  const width = low !== null && high > low ? high - low : Math.abs(value || 1) / 100;
+  const decimals = [value, low, high].every(Number.isInteger) ? 0 : Math.min(Math.max(Math.ceil(1 - Math.log10(width)), 0), 15);
+  const shown = (own) => own?.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+  return [shown(value), `${shown(low) ?? "−∞"} to ${shown(high) ?? "∞"}`];
+}
+
+function answerTable({ columns, rows, intervals }) {
+  const noisy = (name) => Object.hasOwn(intervals, name);
+  const cells = (row, n) => columns.flatMap((name, c) => (noisy(name) ? withInterval(row[c], intervals[name][n]) : [plain(row[c])]));
+  const header = columns.flatMap((name) => (noisy(name) ? [name, "95% interval"] : [name]));
+  return table("The answer", header, rows.slice(0, MOST_ROWS).map(cells), columns.flatMap((name) => (noisy(name) ? [true, true] : [false])));
+}
+
+function chart({ columns, rows, intervals }, name) {
+  const keys = columns.flatMap((own, c) => (Object.hasOwn(intervals, own) ? [] : [c]));
+  const points = rows
+    .map((row, n) => {
+      const [value, [low, high], key] = [row[columns.indexOf(name)], intervals[name][n], row[keys[0]]];
+      const place = typeof key === "number" ? key : /^\d{4}-\d\d-\d\d/.test(key) ? Date.parse(key) : NaN;
+      const told = withInterval(value, [low, high]).join(", from ");
+      return { label: keys.map((c) => plain(row[c])).join(" · ") || name, value, low, high, place, told, key };
+    })
+    .filter((point) => typeof point.value === "number");
+  const [label, placed] = [`${name}, with 95% intervals`, points.filter((point) => point.key !== null)];
+  if (keys.length === 1 && placed.length > 12 && placed.every((point) => Number.isFinite(point.place))) return dots(label, placed);
+  return points.length > 0 && [bars(label, points.slice(0, MOST_BARS)), points.length > MOST_BARS && h("p", { class: "muted" }, `The first ${MOST_BARS} rows.`)];
+}
+
+function charts(answer) {
+  const names = Object.keys(answer.intervals).filter((name) => answer.rows.some((row) => typeof row[answer.columns.indexOf(name)] === "number"));
+  if (!names.length) return null;
+  const place = h("div", {}, chart(answer, names[0]));
+  const choice = h("select", { onchange: () => fill(place, chart(answer, names[choice.selectedIndex])) }, names.map((name) => h("option", {}, name)));
+  return [names.length > 1 && field("Chart", choice), place];
+}
+
+// As a share of the allowance that paid, if that is one of the analyst's.
+export function price({ epsilon, rho, allowance }, me) {
+  const payer = me?.allowances.find((own) => own.name === allowance);
+  return payer ? percent((epsilon ?? rho) / payer.total) : "free";
+}
+
+export function answerCard(answers, title, remark) {
+  const { id, mock, data_as_of: loaded } = answers[0].receipt;
+  const problems = h("div");
+  const save = (form) => button(`Download ${form.toUpperCase()}`, () => attempt(problems, () => download(id, form)));
+  const parts = answers.map((answer, n) => [
+    answers.length > 1 && h("h3", {}, `Query ${n + 1}`),
+    answer.warnings.map((warning) => notice("warning", warning)),
+    charts(answer),
+    answer.rows.length ? answerTable(answer) : h("p", {}, "No rows."),
+    answer.row_count > MOST_ROWS && h("p", { class: "muted" }, `The first ${MOST_ROWS} of ${number(answer.row_count)} rows. The CSV file has all.`),
+  ]);
+  const result = card(
+    title,
+    remark,
+    parts,
+    !mock && h("div", { class: "actions" }, save("csv"), save("json")),
+    problems,
+    !mock && h("p", { class: "muted" }, `Intervals cover the noise, not the cap on each person. Data as of ${loaded.slice(0, 10)}. Receipt ${id}.`),
+  );
+  result.tabIndex = -1;
+  return result;
+}

@@ -1,0 +1,158 @@
+// The analyst's main view: the tables, the editor, the price, and the answer.
+
+import { answerCard, price } from "./answers.js";
+import { json, paid } from "./api.js";
+import { attempt, button, card, field, fill, h, notice, number, percent, table } from "./dom.js";
+
+const DECADES = 2.5;
+const MARGIN_OF = { value: "", rank: " rows in rank", sum: " in its sum" };
+const quoted = (name) => (/^[a-z_][a-z0-9_]*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+
+function facts(column) {
+  const range = column.min !== null || column.max !== null ? `${column.min ?? "…"} to ${column.max ?? "…"}` : null;
+  const values = column.values && column.values.slice(0, 20).join(", ") + (column.values.length > 20 ? ", …" : "");
+  return [column.role, range, values].filter(Boolean).join(" · ");
+}
+
+function tablesCard(columns, insert) {
+  const lists = [...Map.groupBy(columns, (column) => column.table)].map(([name, own], place) =>
+    h(
+      "details",
+      { open: place === 0 && matchMedia("(min-width: 900px)").matches },
+      h("summary", {}, name),
+      h(
+        "ul",
+        { class: "columns" },
+        own.map((column) =>
+          h(
+            "li",
+            {},
+            button(column.column, () => insert(quoted(column.column)), { class: "link", title: "Insert into the query" }),
+            h("span", { class: "type" }, column.type),
+            h("small", {}, facts(column)),
+          ),
+        ),
+      ),
+    ),
+  );
+  return card("Tables", h("p", { class: "muted" }, "These facts are public. The rows stay with their owner."), lists);
+}
+
+function firstQuery(columns) {
+  const usable = columns.filter((column) => column.role !== "public");
+  const key = usable.find((column) => column.values?.length > 2 && column.values.length <= 20);
+  if (!key) return usable.length ? `SELECT COUNT(*) FROM ${quoted(usable[0].table)}` : "";
+  return `SELECT ${quoted(key.column)}, COUNT(*) AS n\nFROM ${quoted(key.table)}\nGROUP BY 1\nORDER BY n DESC`;
+}
+
+function margin({ margin: size, cap, margin_of: of }) {
+  if (size === null) return "picked at random, favouring the truth";
+  return `±${number(size)}${cap === null ? " × a privately chosen cap on each person" : ""}${MARGIN_OF[of]}`;
+}
+
+function forecast(explained, allowance) {
+  const share = (explained.epsilon ?? explained.rho) / allowance.total;
+  const steps = explained.queries.flatMap((query) => query.steps);
+  const hidden = explained.queries.filter((query) => query.smallest_group);
+  return [
+    h("p", { class: "price" }, "Costs ", h("strong", {}, share > 1 ? "more than all" : percent(share)), ` of your allowance, of which ${percent(allowance.share_left)} is left.`),
+    !explained.affordable && notice("warning", "That is more than you can spend."),
+    table("Expected noise", ["Measured", "Expected noise, 95% margin"], steps.map((step) => [step.purpose, margin(step)])),
+    hidden.map((query) => h("p", { class: "muted" }, `A value of ${query.selected_keys.join(", ")} is shown if about ${number(Math.ceil(query.smallest_group))} people share it.`)),
+    explained.queries.flatMap((query) => query.notes).map((note) => h("p", { class: "muted" }, note)),
+  ];
+}
+
+export async function askingView(session) {
+  const [columns, draft] = [await json("api/columns"), session.draft];
+  const [outlook, status, result] = [h("div", { "aria-live": "polite", class: "outlook" }), h("div"), h("div")];
+  const editor = h("textarea", { rows: 6, spellcheck: "false", autocapitalize: "off", oninput: explainSoon, onkeydown: askOnEnter });
+  const slider = h("input", { type: "range", min: 0, max: 100, "aria-label": "Price, from low to high", oninput: slide });
+  const epsilon = h("input", { type: "text", inputmode: "decimal", size: 7, oninput: typed });
+  const open = session.me.allowances.filter((own) => !own.closed).reverse();
+  const payer = h("select", { onchange: typed }, (open.length ? open : session.me.allowances).map((own) => h("option", {}, own.name)));
+  const askButton = button("Ask", ask, { class: "primary", title: "Ctrl+Enter" });
+  const allowance = () => session.me.allowances.find((own) => own.name === payer.value);
+  const most = () => (allowance().adds === "rho" ? Math.sqrt(2 * allowance().total) : allowance().total);
+  const question = () => ({ sql: editor.value, epsilon: epsilon.value.trim().replace(",", "."), allowance: payer.value });
+  let [timer, turn, asking] = [0, 0, false];
+
+  function slide() {
+    epsilon.value = Number((0.995 * most() * 10 ** (DECADES * (slider.value / 100 - 1))).toPrecision(3)).toString();
+    explainSoon();
+  }
+
+  function typed() {
+    slider.value = 100 * (1 + Math.log10(question().epsilon / most()) / DECADES);
+    explainSoon();
+  }
+
+  function explainSoon() {
+    Object.assign(draft, { sql: editor.value, epsilon: epsilon.value });
+    slider.setAttribute("aria-valuetext", `ε = ${epsilon.value}`);
+    outlook.classList.add("stale");
+    const own = ++turn;
+    clearTimeout(timer);
+    timer = setTimeout(async () => {
+      const shown = await json("api/explanations", question()).then(
+        (explained) => forecast(explained, allowance()),
+        (problem) => h("pre", { class: "notice error" }, problem.message),
+      );
+      if (own === turn) fill(outlook, shown).classList.remove("stale");
+    }, 300);
+  }
+
+  function show(answers, title, remark) {
+    fill(status);
+    fill(result, answerCard(answers, title, remark)).firstChild.focus();
+  }
+
+  function askOnEnter(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) ask();
+  }
+
+  async function ask() {
+    if (asking) return;
+    askButton.setAttribute("aria-disabled", (asking = true));
+    const [bar, told] = [h("progress", { "aria-label": "Time until the answer" }), h("p", { class: "muted" }, "Asking…")];
+    fill(status, bar, told);
+    fill(result);
+    const onProgress = (job) => {
+      bar.value = job.progress;
+      told.textContent = `The answer comes in ${Math.ceil(job.seconds_left)} s. Every answer takes equally long, so that its time says nothing about anyone.`;
+    };
+    await attempt(status, async () => {
+      const job = await paid("api/queries", question(), onProgress, (message) => (told.textContent = message));
+      const answers = await json(`api/results/${job.result}`);
+      const cost = job.replayed ? "You asked this before, so it was free." : `This cost ${price(answers[0].receipt, session.me)} of your allowance.`;
+      show(answers, "Answer", h("p", { class: "muted" }, cost));
+    });
+    askButton.setAttribute("aria-disabled", (asking = false));
+    await session.refresh().then(explainSoon, () => {});
+  }
+
+  const rehearse = () =>
+    attempt(status, async () => {
+      fill(status, h("progress", { "aria-label": "Rehearsing" }));
+      show(await json("api/rehearsals", question()), "Rehearsal", h("p", { class: "muted" }, "This shows the answer's shape, and was free."));
+    });
+
+  function insert(text) {
+    editor.setRangeText(text, editor.selectionStart, editor.selectionEnd, "end");
+    editor.focus();
+    explainSoon();
+  }
+
+  editor.value = draft.sql ?? firstQuery(columns);
+  epsilon.value = draft.epsilon ?? Number((most() / 5).toPrecision(1));
+  typed();
+  const controls = card(
+    "Ask a question",
+    field("SQL", editor),
+    h("div", { class: "pricing" }, h("div", { class: "slider" }, slider, h("small", {}, "Cheaper, noisier"), h("small", {}, "Dearer, sharper")), field("Price, ε", epsilon), open.length > 1 && field("Allowance", payer)),
+    outlook,
+    h("div", { class: "actions" }, askButton, button("Rehearse for free", rehearse)),
+    status,
+  );
+  return h("div", { class: "split" }, h("div", {}, controls, result), h("aside", {}, tablesCard(columns, insert)));
+}

@@ -1,0 +1,16 @@
+"""Imported once by the process that workers are forked from, so that they start in milliseconds. It reads no data."""
+
+from importlib import import_module
+
+from dpcloak.catalog.file import parse_catalog
+from dpcloak.releases.registry import METHODS
+from dpcloak.sql.parse import parse
+
+for _kind in {method.kind for method in METHODS}:
+    import_module(f"dpcloak.releases.{_kind}.run")
+for _module in ("dpcloak.server.worker", "pyarrow.parquet", "pyarrow.dataset", "sqlalchemy.dialects.sqlite"):
+    import_module(_module)
+parse_catalog(
+    'budget.epsilon = 1\ntables.t = { source = "t", public = true, columns.c.type = "int" }'
+).fingerprint()
+parse("SELECT 1")

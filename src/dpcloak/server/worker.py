@@ -1,0 +1,180 @@
+"""One task in a process of its own, which starts from nothing that an earlier task touched and can be killed."""
+
+import io
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from dpcloak import answer as stored
+from dpcloak.answer import Answer, json_rows, rows_of, with_interval_columns
+from dpcloak.curator.curator import Curator
+from dpcloak.errors import BudgetExceeded, Error
+from dpcloak.ledger.entries import cost_from
+from dpcloak.output import write_csv
+from dpcloak.releases import request
+from dpcloak.server.messages import Json, Refusal
+from dpcloak.workspace import Workspace
+
+CHARGED, FINISHED, FAILED = "charged", "finished", "failed"
+MAX_JSON_ROWS, MAX_CSV_CELLS = 2000, 20_000_000
+UNAVAILABLE = "The workspace needs its owner's attention, so nothing can be asked just now."
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: Path
+    analyst: str
+    action: str
+    body: Json
+    request_id: str = ""
+
+
+class _Asking(Workspace):
+    """The workspace as one analyst may use it. It is also its curator's attendant."""
+
+    def __init__(self, task: Task, pipe: Connection) -> None:
+        super().__init__(task.folder)
+        self._task, self._pipe, self.request_id, self.is_held = task, pipe, task.request_id, False
+
+    def charged(self) -> None:
+        self.is_held = True
+        self._pipe.send(CHARGED)
+        os.nice(19)  # so that how long it works shows as little as possible in other requests' times
+
+    def finished(self) -> None:
+        self._pipe.send(FINISHED)
+        self._pipe.recv()
+        self.is_held = False
+
+    def _curator(self, allowance: str | None = None, table: object = None) -> Curator:
+        try:
+            curator = super()._curator()
+            curator.snapshot.require_present()
+        except (Error, OSError):
+            raise Refusal(503, UNAVAILABLE) from None
+        state = curator.state
+        analyst = state.access.analysts[self._task.analyst]
+        allowance = allowance or analyst.allowances[-1]
+        if self.request_id and (earlier := curator.ledger.about(self.request_id)):
+            # A retry is planned as the first try was: before its charge.
+            held = state.allowances[allowance := earlier[0]["allowance"]]
+            unspent = replace(held, spent=held.spent - cost_from(earlier[0]["cost"]))
+            state = replace(state, allowances=state.allowances | {allowance: unspent})
+        if allowance not in analyst.allowances:
+            raise Error(f"You have no allowance {allowance}. Choose from: {', '.join(analyst.allowances)}.")
+        snapshot = replace(curator.snapshot, catalog=curator.snapshot.catalog.permitting(analyst.tables))
+        apart = ["with a weaker unit"] * bool(curator.apart)  # its name is not theirs to know
+        return replace(
+            curator, state=state, snapshot=snapshot, allowance=allowance, apart=apart, attendant=self
+        )
+
+    def ordered(self, body: Json) -> Any:
+        options = body.pop("options")
+        if options.get("live"):
+            raise Error(
+                "A live series goes on after its request, so only the owner can start one, and publish it."
+            )
+        kind, table = body.pop("kind"), body.pop("table")
+        return request.checked(self._curator(body["allowance"]), kind, table, options | body)
+
+
+def _answered(asking: _Asking) -> bool:
+    return any(entry["kind"] == "answer" for entry in asking._ledger().about(asking.request_id))
+
+
+def _query(asking: _Asking, body: Json) -> str:
+    return asking.request_id if _answered(asking) else asking.query_all(body.pop("sql"), **body)[0].receipt.id
+
+
+def _release(asking: _Asking, body: Json) -> str:
+    if _answered(asking):
+        return asking.request_id
+    fresh = body.pop("fresh")
+    return str(asking.ordered(body).run(_nowhere, fresh=fresh, progress=lambda _: None).receipt.id)
+
+
+def _nowhere(path: object, suffixes: object) -> Path:
+    raise Error("The server writes no files.")
+
+
+def _rehearse(asking: _Asking, body: Json) -> bytes:
+    form = body.pop("form")
+    answers = asking.query_all(body.pop("sql"), mock=True, **body)
+    return stored.dumps(answers) if form == "arrow" else _as_json(answers)
+
+
+def _result(asking: _Asking, body: Json) -> bytes:
+    answers = asking.answers(body["id"])
+    if not answers[0]._model:
+        return _as_json(answers) if body["form"] == "json" else _as_csv(answers)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "rows.csv")
+        release: Any = request.fetched(answers, lambda *_: file)
+        about = release.to_dict()
+        if body["form"] == "json":
+            small = about["row_count"] * len(about["columns"]) <= MAX_CSV_CELLS
+            rows = json_rows(rows_of(release.table.slice(0, MAX_JSON_ROWS))) if small else []
+            return json.dumps([about | {"rows": rows, "intervals": {}}]).encode()
+        if about["row_count"] * len(about["columns"]) > MAX_CSV_CELLS:
+            raise Error(
+                f"A download has up to {MAX_CSV_CELLS:,} cells. Fetch this one with dpcloak.connect()."
+            )
+        release.save(file)
+        return file.read_bytes()
+
+
+def _as_json(answers: list[Answer]) -> bytes:
+    def shortened(answer: Answer) -> Json:
+        ends = {
+            name: (low[:MAX_JSON_ROWS], high[:MAX_JSON_ROWS]) for name, (low, high) in answer._ends.items()
+        }
+        first = Answer(answer.table.slice(0, MAX_JSON_ROWS), ends, answer.warnings, answer.receipt)
+        return first.to_dict() | {"row_count": answer.table.num_rows}
+
+    return json.dumps([*map(shortened, answers)], allow_nan=False).encode()
+
+
+def _as_csv(answers: list[Answer]) -> bytes:
+    text = io.StringIO()
+    for number, answer in enumerate(answers):
+        text.write("\n" * bool(number))
+        write_csv(text, *with_interval_columns(answer))
+    return text.getvalue().encode()
+
+
+_ACTIONS: dict[str, Callable[[_Asking, Json], Any]] = {
+    "query": _query,
+    "release": _release,
+    "rehearse": _rehearse,
+    "result": _result,
+    "explain": lambda asking, body: asking.explain(body.pop("sql"), **body),
+    "explain-release": lambda asking, body: asking.ordered(body).explain(),
+    "summarise": lambda asking, body: asking._describing(**body),
+}
+
+
+def work(task: Task, pipe: Connection) -> None:
+    """The last message is a `Refusal`, `FAILED`, or a list that holds the result."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    asking = _Asking(task, pipe)
+    try:
+        outcome: object = [_ACTIONS[task.action](asking, dict(task.body))]
+    except Refusal as refusal:
+        outcome = refusal
+    except Error as error:
+        outcome = Refusal(
+            402 if isinstance(error, BudgetExceeded) else 400, str(error).replace(str(task.folder), "…")
+        )
+    except Exception as fault:  # its message may hold anything
+        outcome = Refusal(
+            400, f"dpcloak could not handle this request ({type(fault).__name__}). Check its options."
+        )
+    with suppress(OSError):  # the server may be gone
+        pipe.send(FAILED if asking.is_held else outcome)

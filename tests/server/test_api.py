@@ -1,0 +1,324 @@
+"""The server, as analysts' programs meet it."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+from harness import servers
+from support import folder_of, make_mall, mall_tables, protect_values, set_limits, shop_rows
+
+import dpcloak
+from dpcloak import BudgetExceeded, Error
+
+pytestmark = pytest.mark.xdist_group("server")
+COUNT = {"sql": "SELECT COUNT(*) FROM t", "epsilon": 1}
+numbers = itertools.count()
+
+
+def http(url, token=None, **options):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False, **options)
+
+
+class Site:
+    def __init__(self, workspace, url):
+        self.workspace, self.url = workspace, url
+
+    def analyst(self, **options):
+        self.name = f"a{next(numbers)}"
+        self.token = self.workspace.analysts.add(self.name, **{"epsilon": 100, "delta": 0} | options)
+        return http(self.url, self.token)
+
+    def connected(self, **options):
+        self.analyst(**options)
+        return dpcloak.connect(self.url, self.token)
+
+    def draws(self):
+        return [line for line in self.workspace.history() if f"from {self.name}:" in line["detail"]]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    workspace = make_mall(tmp_path_factory.mktemp("served"), mall_tables())
+    set_limits(workspace, response_seconds=3, release_seconds=5, jobs=3, requests_per_second=1000)
+    with servers.served(folder_of(workspace)) as (url, _):
+        yield Site(workspace, url)
+
+
+def test_a_connection_answers_as_a_workspace_does(site):
+    remote, sql = site.connected(epsilon=1e10), "SELECT day, COUNT(*) AS n FROM t GROUP BY day"
+    answer, local = remote.query(sql, epsilon=1e9), site.workspace.query(sql, epsilon=1e9)
+    assert (
+        answer.table == local.table and not answer.receipt.replayed and answer.receipt.allowance == site.name
+    )
+    again = remote.query(sql.lower(), epsilon=1e9)
+    assert (
+        again.receipt.replayed
+        and again.intervals == answer.intervals == remote.answers(answer.receipt.id)[0].intervals
+    )
+    assert (
+        remote.explain(sql, share=0.125)["queries"]
+        == site.workspace.explain(sql, share=0.125, allowance=site.name)["queries"]
+    )
+    assert remote.query(sql, mock=True).receipt.mock and [*remote.describe("users", mock=True, epsilon=1)][
+        :2
+    ] == ["users.*", "band"]
+    assert [line["id"] for line in remote.history()] == [
+        answer.receipt.id
+    ] and remote.columns() == site.workspace.columns()
+    with pytest.raises(BudgetExceeded):
+        remote.query(sql, share=1)
+    with pytest.raises(Error, match="no column dya"):
+        remote.query(sql.replace("day", "dya"), epsilon=1)
+
+
+def test_a_release_is_a_job_whose_files_are_written_by_the_client(site, tmp_path):
+    remote, stages = site.connected(), []
+    options = {"columns": ["region", "units"], "epsilon": 50, "intervals": True}
+    release = remote.release("histogram", "t", out=tmp_path / "h.csv", progress=stages.append, **options)
+    assert release.count(region="north").high > 300 and "count_low" in (tmp_path / "h.csv").read_text()
+    assert (
+        stages[0].startswith("The server answers in")
+        and remote.explain_release("histogram", "t", **options)["cells"] == 30
+    )
+    client = http(site.url, site.token)
+    assert client.get(f"/api/results/{release.receipt.id}?form=csv").text == (tmp_path / "h.csv").read_text()
+    assert len(client.get(f"/api/results/{release.receipt.id}").json()[0]["rows"]) == 30
+
+
+def test_the_command_line_takes_a_url(site, cli, monkeypatch):
+    site.analyst()
+    assert "DPCLOAK_TOKEN" in cli("tables", "-w", site.url, code=2).stderr
+    monkeypatch.setenv("DPCLOAK_TOKEN", site.token)
+    assert "99.0% of it is left" in cli("query", COUNT["sql"], "--epsilon", 1, "-w", site.url).stderr
+    assert (
+        COUNT["sql"] in cli("ledger", "-w", site.url).stdout
+        and site.name in cli("budget", "-w", site.url).stdout
+    )
+    cli("query", COUNT["sql"], "--epsilon", 100, "-w", site.url, code=3)
+    assert "for the owner" in cli("load", "-w", site.url, code=2).stderr
+
+
+def test_nothing_but_health_and_signing_in_works_without_a_token(site):
+    client, stranger = site.analyst(), http(site.url)
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = [(method, path.replace("{id}", "0" * 16)) for path in paths for method in paths[path]] + [
+        ("get", "/openapi.json")
+    ]
+    assert [path for method, path in routes if stranger.request(method, path).status_code != 401] == [
+        "/health",
+        "/api/sign-in",
+    ]
+    assert {
+        client.request(method, path, json={}).status_code for method, path in routes if "/owner/" in path
+    } == {403}
+    assert stranger.post("/api/sign-in", json={"token": "dpc_guess"}).status_code == 401
+    owner = http(site.url, site.workspace.analysts.new_owner_token())
+    assert owner.post("/api/queries", json=COUNT).status_code == 403
+
+
+def test_tokens_are_stored_hashed_and_revoked_at_once(site):
+    client = site.analyst()
+    client.post("/api/explanations?secret=in-a-path", json={"sql": "SELECT 'a secret'", "epsilon": 1})
+    files = [path for path in folder_of(site.workspace).rglob("*") if path.is_file()]
+    assert not [path for path in files if site.token.encode() in path.read_bytes()]
+    log = (folder_of(site.workspace) / "server.log").read_text()
+    assert f"{site.name} /api/explanations 400" in log and "secret" not in log
+    site.workspace.analysts.revoke(site.name)
+    assert client.get("/api/me").status_code == 401
+    assert (
+        http(site.url, site.workspace.analysts.new_token(site.name)).get("/api/me").json()["name"]
+        == site.name
+    )
+
+
+def test_other_tables_do_not_exist_for_an_analyst(site):
+    remote = site.connected(tables="lines")
+    assert {column["table"] for column in remote.columns()} == {"lines"}
+    for sql in (
+        "SELECT COUNT(*) FROM t",
+        "SELECT COUNT(*) FROM lines JOIN orders ON id = order_id",
+        "SELECT COUNT(*) FROM user",
+    ):
+        with pytest.raises(
+            Error, match=r"that you may use. Choose from: lines\.$|that you may use. Choose from: lines\.\n"
+        ):
+            remote.query(sql, epsilon=1)
+    with pytest.raises(Error, match="no table users"):
+        remote.release("synthetic", "users", epsilon=1)
+    assert len(remote.query("SELECT product, COUNT(*) FROM lines GROUP BY 1", epsilon=1).table) == 3
+
+
+def test_an_analyst_sees_only_their_own_and_what_is_published(site):
+    ann, ann_name, bob = site.analyst(), site.name, site.analyst()
+    job = ann.post("/api/queries?wait=30", json=COUNT).json()
+    assert [bob.get(f"/api/{route}/{job['id']}").status_code for route in ("results", "jobs")] == [404, 404]
+    assert bob.get("/api/history").json() == bob.get("/api/published").json() == []
+    assert "no allowance" in bob.post("/api/queries", json=COUNT | {"allowance": ann_name}).json()["error"]
+    site.workspace.analysts.publish(job["result"])
+    assert bob.get("/api/published").json()[0]["detail"] == COUNT["sql"]
+    assert bob.get(f"/api/results/{job['result']}").json() == ann.get(f"/api/results/{job['result']}").json()
+    site.workspace.analysts.withdraw(job["result"])
+    assert bob.get(f"/api/results/{job['result']}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("queries", {"sql": "SELECT COUNT(*) FROM read_csv('dpcloak.toml')"}),
+        ("queries", {"sql": "COPY t TO 'stolen.csv'"}),
+        ("queries", COUNT | {"file": "x.sql"}),
+        *(
+            ("releases", {"kind": "histogram", "table": "t", "options": {"columns": "region", name: value}})
+            for name, value in [
+                ("out", "stolen.csv"),
+                ("plot", "stolen.png"),
+                ("progress", "print"),
+                ("method", "os.system"),
+            ]
+        ),
+        ("releases", {"kind": "..owner.compare", "table": "t"}),
+        ("releases", {"kind": "series", "table": "t", "options": {"time": "day", "live": True}}),
+    ],
+)
+def test_no_request_names_a_file_or_code(site, route, body):
+    assert site.analyst().post(f"/api/{route}", json=body | {"epsilon": 1}).status_code in (400, 422)
+    assert not site.draws() and not [*folder_of(site.workspace).glob("stolen*"), *Path().glob("stolen*")]
+
+
+def test_a_retry_is_charged_once_whenever_it_comes(site):
+    client, body = site.analyst(), COUNT | {"key": "the same key", "fresh": True}
+    with ThreadPoolExecutor() as pool:
+        jobs = [*pool.map(lambda _: client.post("/api/queries?wait=30", json=body).json(), range(4))]
+    other = client.post("/api/queries?wait=30", json=body | {"key": "another key"}).json()
+    jobs.append(client.post("/api/queries", json=body).json())
+    assert jobs == [jobs[0]] * 5 and other["result"] != jobs[0]["result"] and len(site.draws()) == 2
+
+
+def test_limits_are_refused_at_once(site):
+    clients = [site.analyst() for _ in range(4)]
+    assert clients[0].post("/api/queries", content=b" " * 300_000).status_code == 413
+    assert clients[0].post("/api/queries", content=(b" " * 1000 for _ in range(300))).status_code == 413
+    assert clients[0].post(
+        "/api/queries", content=b"\xff{", headers={"content-type": "application/json"}
+    ).status_code in (400, 422)
+    with ThreadPoolExecutor() as pool:
+        replies = [*pool.map(lambda client: client.post("/api/queries", json=COUNT), clients)]
+    assert sorted(reply.status_code for reply in replies) == [200, 200, 200, 429]
+    for client, reply in zip(clients, replies, strict=True):
+        if reply.is_success:
+            second = client.post("/api/queries", json=COUNT | {"epsilon": 2})
+            assert "request running" in second.text and 1 <= int(second.headers["retry-after"]) <= 3
+            break
+    for client, reply in zip(clients, replies, strict=True):
+        assert (
+            not reply.is_success
+            or client.get(f"/api/jobs/{reply.json()['id']}?wait=30").json()["state"] == "done"
+        )
+
+
+def test_rates_are_limited_and_guessing_locks_nobody_out(create):
+    workspace = set_limits(create([{"person": 1}]), requests_per_second=0.4)
+    token = workspace.analysts.add("ann", epsilon=1)
+    with servers.served(folder_of(workspace)) as (url, _):
+        guesser, ann = http(url, "dpc_guess"), http(url, token)
+        assert any(guesser.get("/api/me").status_code == 429 for _ in range(2000))
+        statuses = [ann.get("/api/me").status_code for _ in range(9)]
+        assert statuses[:2] == [200, 200] and 429 in statuses
+
+
+@pytest.mark.parametrize("delta", [0, 1e-6])
+def test_a_request_that_a_crash_cut_off_runs_again_on_its_charge(create, delta):
+    workspace = set_limits(create(shop_rows()), response_seconds=3)
+    token = workspace.analysts.add("ann", epsilon=1, delta=delta)
+    body = {
+        "sql": f"SELECT {'item' if delta else 'region'}, COUNT(*) FROM t GROUP BY 1",
+        "share": 1,
+        "key": "all I have",
+    }
+    with servers.served(folder_of(workspace)) as (url, process):
+        first = http(url, token).post("/api/queries", json=body).json()
+        time.sleep(1.5)
+        os.kill(process.pid, signal.SIGKILL)
+        time.sleep(2)  # past the response time, with the worker still alive
+    assert workspace.history()[-1]["answered"] is False
+    with servers.served(folder_of(workspace)) as (url, _):
+        again = http(url, token).post("/api/queries?wait=30", json=body).json()
+    assert again["result"] == first["id"] and [line["kind"] for line in workspace.history()[-2:]] == [
+        "draw",
+        "retry",
+    ]
+    assert workspace.verify_ledger()
+
+
+def test_a_restored_ledger_lets_no_old_token_in(create, tmp_path):
+    workspace = create([{"person": 1}])
+    token = workspace.analysts.add("ann", epsilon=1)
+    workspace.backup_ledger(tmp_path / "backup")
+    with servers.served(folder_of(workspace)) as (url, _):
+        (folder_of(workspace) / ".dpcloak/ledger.sqlite").unlink()
+        lost = http(url, token).get("/api/me")
+        assert lost.status_code == 503 and "ledger" not in lost.text
+        workspace.restore_ledger(tmp_path / "backup", spent_epsilon=0)
+        assert http(url, token).get("/api/me").status_code == 401
+
+
+def test_it_serves_tls(create, tmp_path, monkeypatch):
+    if not shutil.which("openssl"):
+        servers.missing("OpenSSL")
+    workspace, files = create([{"person": 1}]), [tmp_path / "cert.pem", tmp_path / "key.pem"]
+    names = ["-subj", "/CN=test", "-addext", f"subjectAltName=IP:{servers.LOOPBACK}"]
+    subprocess.run(
+        [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-out",
+            files[0],
+            "-keyout",
+            files[1],
+            *names,
+        ],
+        check=True,
+        capture_output=True,
+    )
+    token = workspace.analysts.add("ann", epsilon=1)
+    with servers.served(folder_of(workspace), "--tls-cert", files[0], "--tls-key", files[1]) as (url, _):
+        with pytest.raises(Error, match="CERTIFICATE_VERIFY_FAILED"):
+            dpcloak.connect(url, token)
+        monkeypatch.setenv("SSL_CERT_FILE", str(files[0]))
+        assert dpcloak.connect(url, token).budget()["name"] == "ann"
+
+
+def test_the_owner_manages_analysts_from_the_command_line(cli, create):
+    workspace = create([{"person": 1}], epsilon=3)
+    place = ["-w", folder_of(workspace)]
+    assert cli("analyst", "add", "ann", "--epsilon", 2, *place).stdout.startswith("dpc_")
+    cli("analyst", "add", "bob", "--epsilon", 2, *place, code=3)
+    for wrong in (
+        ["add", "ann", "--epsilon", 1],
+        ["add", "a b", "--epsilon", 1],
+        ["permit", "ann", "--tables", "x"],
+        ["revoke", "bob"],
+    ):
+        cli("analyst", *wrong, *place, code=2)
+    cli("analyst", "grant", "ann", "--epsilon", 1, *place)
+    cli("analyst", "revoke", "ann", *place)
+    [ann] = json.loads(cli("analyst", "list", "--format", "json", *place).stdout)
+    assert (ann["status"], [own["name"] for own in ann["allowances"]]) == ("revoked", ["ann", "ann/2"])
+    assert "ann is revoked" in cli("ledger", *place).stdout and workspace.verify_ledger()
+    cli("publish", "0" * 16, *place, code=2)
+    cli("serve", "--tls-cert", "x", *place, code=2)
+    with pytest.raises(Error, match="protects one value"):
+        protect_values(workspace).analysts.permit("ann", "t")

@@ -1,0 +1,86 @@
+"""A query that one person makes slow, with and without that person."""
+
+import time
+
+import httpx
+import pyarrow as pa
+import pytest
+from harness import servers
+from support import folder_of, make_workspace, set_limits
+
+pytestmark = pytest.mark.xdist_group("server")
+SLOW = "SELECT COUNT(*) FROM t WHERE person = 7 AND " + " AND ".join(
+    f"NOT regexp_matches(upper(note), '(A|B)*C{n}(A|B)*D')" for n in range(30)
+)
+RESPONSE = 8
+
+
+def workspace_with(folder, target_rows, seconds):
+    people = [*range(10, 200), *[7] * target_rows]
+    rows = pa.table(
+        {"person": people, "note": ["short"] * 190 + [f"{n}é{'ab' * 5000}" for n in range(target_rows)]}
+    )
+    workspace = set_limits(
+        make_workspace(folder, rows, facts={}), response_seconds=seconds, requests_per_second=1000
+    )
+    return workspace, workspace.analysts.add("eve", epsilon=10, delta=0)
+
+
+def watched(url, token):
+    """All that the analyst can see while they wait, and when it first changes."""
+    client = httpx.Client(
+        base_url=f"{url}/api", headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60
+    )
+    body = {"sql": SLOW, "epsilon": 1, "key": "the same in both"}
+    job = client.post("/queries", json=body).json()
+    charged, seen = time.monotonic(), set()
+    while time.monotonic() - charged < job["seconds_left"] - 1:
+        views = [
+            client.post("/queries", json=body).json()["state"],
+            client.post("/queries", json=body | {"key": "would it be free?"}).json()["error"],
+            client.get(f"/results/{job['id']}").status_code,
+            client.get("/history").json()[0]["answered"],
+            client.get("/me").json()["status"],
+        ]
+        seen.add(tuple(views))
+        time.sleep(0.2)
+    ended = client.get(f"/jobs/{job['id']}?wait=30").json()
+    return seen, ended, time.monotonic() - charged, client
+
+
+def test_a_slow_person_does_not_show_in_when_or_what_the_analyst_hears(tmp_path):
+    observed, local = [], []
+    for rows in (0, 300):
+        workspace, token = workspace_with(tmp_path / str(rows), rows, RESPONSE)
+        start = time.process_time()
+        workspace.query(SLOW, epsilon=1)
+        local.append(time.process_time() - start)
+        with servers.served(folder_of(workspace)) as (url, _):
+            seen, ended, waited, _ = watched(url, token)
+        observed.append((seen, ended))
+        assert RESPONSE - 0.5 < waited < RESPONSE + 1
+    assert local[1] > local[0] + 0.25, "without the server, the time would tell"
+    assert observed[0] == observed[1] and len(observed[0][0]) == 1 and observed[0][1]["state"] == "done"
+
+
+def test_an_overrun_gives_no_answer_and_suspends_until_the_owner_has_looked(tmp_path):
+    workspace, token = workspace_with(tmp_path, 6000, 1.5)
+    with servers.served(folder_of(workspace)) as (url, _):
+        _, ended, waited, client = watched(url, token)
+        assert (ended["state"], ended["result"]) == ("failed", None) and waited > 1
+        assert (
+            client.post("/queries", json={"sql": "SELECT COUNT(*) FROM t", "epsilon": 1}).status_code == 402
+        )
+        assert (
+            "eve ran past" in workspace.budget()["warnings"][-1]
+            and "SUSPENDED eve" in (tmp_path / "server.log").read_text()
+        )
+        assert workspace.budget()["allowances"][0]["left"] == 9
+        workspace.analysts.resume("eve")
+        assert (
+            client.post("/queries", json={"sql": "SELECT COUNT(*) FROM t", "epsilon": 1}).status_code == 200
+        )
+        client.get(f"/jobs/{client.get('/history').json()[0]['id']}?wait=30")
+        workspace.analysts.resume("eve")
+        retry = client.post("/queries", json={"sql": SLOW, "epsilon": 1, "key": "the same in both"})
+        assert "cannot be run again" in retry.json()["error"]
