@@ -4,8 +4,10 @@ import { download } from "./api.js";
 import { MOST_BARS, bars, dots } from "./charts.js";
 import { attempt, button, card, field, fill, h, notice, number, percent, table } from "./dom.js";
 
-const MOST_ROWS = 200;
+const [MOST_ROWS, ROWS_IN_VIEW] = [200, 14];
 const plain = (value) => (value === null ? "NULL" : String(value));
+
+const isMadeUp = ({ kind }) => kind === "synthetic" || kind === "vectors";
 
 // Digits far below the width of the interval are noise.
 function withInterval(value, [low, high]) {
@@ -21,7 +23,7 @@ function answerTable({ columns, rows, intervals }) {
   const noisy = (name) => Object.hasOwn(intervals, name);
   const cells = (row, n) => columns.flatMap((name, c) => (noisy(name) ? withInterval(row[c], intervals[name][n]) : [plain(row[c])]));
   const header = columns.flatMap((name) => (noisy(name) ? [name, "95% interval"] : [name]));
-  return table("The answer", header, rows.slice(0, MOST_ROWS).map(cells), columns.flatMap((name) => (noisy(name) ? [true, true] : [false])));
+  return table("The answer", header, rows.slice(0, MOST_ROWS).map(cells), columns.flatMap((name) => (noisy(name) ? [true, true] : [typeof rows[0][columns.indexOf(name)] === "number"])));
 }
 
 function chart({ columns, rows, intervals }, name) {
@@ -55,14 +57,17 @@ export function price({ epsilon, rho, allowance }, me) {
 
 export function answerCard(answers, title, remark) {
   const { id, mock, data_as_of: loaded } = answers[0].receipt;
-  const problems = h("div");
+  const [problems, hasIntervals] = [h("div"), answers.some((answer) => Object.keys(answer.intervals).length)];
   const save = (form) => button(`Download ${form.toUpperCase()}`, () => attempt(problems, () => download(id, form)));
   const parts = answers.map((answer, n) => [
     answers.length > 1 && h("h3", {}, `Query ${n + 1}`),
-    answer.warnings.map((warning) => notice("warning", warning)),
+    isMadeUp(answer) && h("p", { class: "muted" }, "These rows are made from noisy statistics. None is a real person's."),
+    answer.warnings.map((warning) => notice("warning", warning.replaceAll("`", ""))),
     charts(answer),
     answer.rows.length ? answerTable(answer) : h("p", {}, "No rows."),
-    answer.row_count > MOST_ROWS && h("p", { class: "muted" }, `The first ${MOST_ROWS} of ${number(answer.row_count)} rows. The CSV file has all.`),
+    answer.row_count > MOST_ROWS
+      ? h("p", { class: "muted" }, `The first ${MOST_ROWS} of ${number(answer.row_count)} rows. The CSV file has all.`)
+      : answer.row_count > ROWS_IN_VIEW && h("p", { class: "muted" }, `${answer.row_count} rows. Scroll the table for the rest.`),
   ]);
   const result = card(
     title,
@@ -70,7 +75,7 @@ export function answerCard(answers, title, remark) {
     parts,
     !mock && h("div", { class: "actions" }, save("csv"), save("json")),
     problems,
-    !mock && h("p", { class: "muted" }, `Intervals cover the noise, not the cap on each person. Data as of ${loaded.slice(0, 10)}. Receipt ${id}.`),
+    !mock && h("p", { class: "muted" }, `${hasIntervals ? "Intervals cover the noise, not the cap on each person. " : ""}Data as of ${loaded.slice(0, 10)}. Receipt ${id}.`),
   );
   result.tabIndex = -1;
   return result;

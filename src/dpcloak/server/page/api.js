@@ -18,7 +18,7 @@ export async function send(route, body, { repeatable = body === undefined, onWai
     const told = await response?.json().catch(() => null);
     const message = told?.error ?? "The server cannot be reached.";
     if (response?.status === 401 && token.get()) dispatchEvent(new CustomEvent("signed-out", { detail: message }));
-    if (Date.now() > deadline || !(response?.status === 429 || (!told && repeatable))) throw new Error(message);
+    if (Date.now() > deadline || !(response?.status === 429 || (repeatable && response?.headers.has("retry-after")) || (!told && repeatable))) throw new Error(message);
     onWait?.(`${message} Waiting…`);
   }
 }

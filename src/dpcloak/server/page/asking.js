@@ -47,17 +47,19 @@ function firstQuery(columns) {
 
 function margin({ margin: size, cap, margin_of: of }) {
   if (size === null) return "picked at random, favouring the truth";
-  return `±${number(size)}${cap === null ? " × a privately chosen cap on each person" : ""}${MARGIN_OF[of]}`;
+  return `±${number(size)}${MARGIN_OF[of]}${cap === null ? ", times the cap" : ""}`;
 }
 
 function forecast(explained, allowance) {
   const share = (explained.epsilon ?? explained.rho) / allowance.total;
-  const steps = explained.queries.flatMap((query) => query.steps);
+  const steps = explained.queries.flatMap((query, n, all) => query.steps.map((step) => ({ ...step, label: all.length > 1 ? `Query ${n + 1}: ${step.purpose}` : step.purpose })));
   const hidden = explained.queries.filter((query) => query.smallest_group);
   return [
     h("p", { class: "price" }, "Costs ", h("strong", {}, share > 1 ? "more than all" : percent(share)), ` of your allowance, of which ${percent(allowance.share_left)} is left.`),
-    !explained.affordable && notice("warning", "That is more than you can spend."),
-    table("Expected noise", ["Measured", "Expected noise, 95% margin"], steps.map((step) => [step.purpose, margin(step)])),
+    !explained.affordable && notice("warning", `Asking ${share > allowance.share_left ? "this now would cost more than you can spend" : "is not possible with this allowance"}. Lower the price, or ask the owner.`),
+    table("Expected noise", ["Measured", "Expected noise, 95% margin"], steps.map((step) => [step.label, margin(step)])),
+    steps.some((step) => step.cap === null && step.margin !== null) &&
+      h("p", { class: "muted" }, "The cap is the most that one person may add. It is chosen privately when you ask, and is near what the more active people have."),
     hidden.map((query) => h("p", { class: "muted" }, `A value of ${query.selected_keys.join(", ")} is shown if about ${number(Math.ceil(query.smallest_group))} people share it.`)),
     explained.queries.flatMap((query) => query.notes).map((note) => h("p", { class: "muted" }, note)),
   ];
@@ -88,7 +90,7 @@ export async function askingView(session) {
   }
 
   function explainSoon() {
-    Object.assign(draft, { sql: editor.value, epsilon: epsilon.value });
+    Object.assign(draft, { sql: editor.value, epsilon: epsilon.value, payer: payer.value });
     slider.setAttribute("aria-valuetext", `ε = ${epsilon.value}`);
     outlook.classList.add("stale");
     const own = ++turn;
@@ -143,6 +145,7 @@ export async function askingView(session) {
     explainSoon();
   }
 
+  if (open.some((own) => own.name === draft.payer)) payer.value = draft.payer;
   editor.value = draft.sql ?? firstQuery(columns);
   epsilon.value = draft.epsilon ?? Number((most() / 5).toPrecision(1));
   typed();

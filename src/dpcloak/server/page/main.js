@@ -37,7 +37,7 @@ async function signIn(given) {
       session.me = await json("api/me");
       const newest = session.me.allowances.at(-1);
       const left = newest.closed ? 0 : newest.share_left;
-      fill(balance, meter(left, "Allowance left"), `${percent(left)} left`);
+      fill(balance, meter(left, "Allowance left"), `${percent(left)} left${session.me.allowances.length > 1 ? ` of ${newest.name}` : ""}`);
       fill(banner, session.me.status === "suspended" && notice("error", "A request of yours ran past its time, so you cannot ask until the owner has looked at it."));
     },
   };

@@ -112,7 +112,7 @@ export async function ledgerView() {
     return own;
   };
   const row = (line) => [
-    moment(line.time),
+    h("time", {}, moment(line.time)),
     h("span", { class: `badge ${line.kind}` }, line.kind),
     line.epsilon ? number(line.epsilon) : "",
     h("code", {}, line.detail.slice(0, 2000) || line.id),
