@@ -80,7 +80,8 @@ class Connection:
 
     def __getattr__(self, name: str) -> Any:
         raise _OwnersOnly(
-            f"A server offers no `{name}`: that is for the owner, in the workspace's own folder."
+            f"A server offers no `{name}`. It answers queries and releases. The rest is for the owner, in the "
+            "workspace's own folder."
         )
 
     def columns(self) -> list[dict[str, Any]]:
@@ -190,7 +191,7 @@ class Connection:
                 if not self._reached:
                     raise Error(problem) from None
             except (TypeError, ValueError):
-                raise Error("Give each option as text, a number, a date or a list of those.") from None
+                raise Error("Give each option as text, a finite number, a date or a list of those.") from None
             else:
                 self._reached = True
                 if response.is_success and response.headers.get("content-type", "").startswith(
@@ -198,9 +199,13 @@ class Connection:
                 ):
                     return response
                 problem = _problem(response)
-                if response.status_code not in (429, 502, 504):
-                    raise (BudgetExceeded if response.status_code == 402 else Error)(problem)
                 later = response.headers.get("retry-after", "")
+                # A 503 that is not dpcloak's own lasting one comes from a proxy, or from a server that is full.
+                lasting = not later and "json" in response.headers.get("content-type", "")
+                if response.status_code not in (429, 502, 503, 504) or (
+                    response.status_code == 503 and lasting
+                ):
+                    raise (BudgetExceeded if response.status_code == 402 else Error)(problem)
                 pause = min(int(later), 5) if later.isdecimal() else 1
             if time.monotonic() > deadline:
                 raise Error(

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -248,7 +249,7 @@ def test_a_request_that_a_crash_cut_off_runs_again_on_its_charge(create, delta):
         first = http(url, token).post("/api/queries", json=body).json()
         time.sleep(1.5)
         os.kill(process.pid, signal.SIGKILL)
-        time.sleep(2)  # past the response time, with the worker still alive
+        time.sleep(2)  # past the response time
     assert workspace.history()[-1]["answered"] is False
     with servers.served(folder_of(workspace)) as (url, _):
         again = http(url, token).post("/api/queries?wait=30", json=body).json()
@@ -257,6 +258,33 @@ def test_a_request_that_a_crash_cut_off_runs_again_on_its_charge(create, delta):
         "retry",
     ]
     assert workspace.verify_ledger()
+
+
+def test_a_client_gets_its_answer_across_an_orderly_restart(create):
+    workspace = set_limits(create([{"person": 1}]), response_seconds=4)
+    token, port = workspace.analysts.add("ann", epsilon=1, delta=0), servers.free_port()
+    with ThreadPoolExecutor() as pool:
+        with servers.served(folder_of(workspace), port=port) as (url, process):
+            waiting = threading.Event()
+            ask = dpcloak.connect(url, token).query_all
+            answers = pool.submit(ask, "SELECT COUNT(*) FROM t", share=0.5, progress=lambda _: waiting.set())
+            assert waiting.wait(60)
+            time.sleep(0.3)
+            process.send_signal(signal.SIGINT)
+            process.wait(30)
+            assert "Traceback" not in (folder_of(workspace) / "server.log").read_text()
+        with servers.served(folder_of(workspace), port=port):
+            assert answers.result(60)[0].receipt.epsilon == 0.5
+    assert workspace.budget()["allowances"][0]["left"] == 0.5
+
+
+def test_a_charge_is_refused_if_access_changed_since_it_was_planned(create):
+    workspace = create([{"person": 1}])
+    workspace.analysts.add("ann", epsilon=1, delta=0)
+    seen = (ledger := workspace._ledger()).state()
+    workspace.analysts.new_token("ann")
+    with pytest.raises(dpcloak.Error, match="access changed"):
+        ledger.charge(seen.allowances["ann"].total, {"kind": "query", "sql": ""}, seen, "ann")
 
 
 def test_a_restored_ledger_lets_no_old_token_in(create, tmp_path):

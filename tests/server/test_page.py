@@ -106,7 +106,7 @@ def test_an_analyst_signs_in_explains_asks_and_is_refused(demo, page):
     look(page, "history")
     page.goto(f"{demo['url']}/docs")
     page.get_by_text("/api/queries", exact=True).click()
-    expect(page.get_by_text("Any random text")).to_have_count(2)
+    expect(page.get_by_text("Random text")).to_have_count(2)
     look(page, "api")
 
 

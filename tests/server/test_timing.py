@@ -8,6 +8,8 @@ import pytest
 from harness import servers
 from support import folder_of, make_workspace, set_limits
 
+import dpcloak
+
 pytestmark = pytest.mark.xdist_group("server")
 SLOW = "SELECT COUNT(*) FROM t WHERE person = 7 AND " + " AND ".join(
     f"NOT regexp_matches(upper(note), '(A|B)*C{n}(A|B)*D')" for n in range(30)
@@ -84,3 +86,26 @@ def test_an_overrun_gives_no_answer_and_suspends_until_the_owner_has_looked(tmp_
         workspace.analysts.resume("eve")
         retry = client.post("/queries", json={"sql": SLOW, "epsilon": 1, "key": "the same in both"})
         assert "cannot be run again" in retry.json()["error"]
+
+
+HUNDRED = f"(VALUES {', '.join(f'({n})' for n in range(100))})"
+
+
+def test_a_query_cannot_multiply_one_persons_few_rows_into_seconds(tmp_path):
+    workspace, token = workspace_with(tmp_path, 1, 5)
+
+    def fanned(joins):
+        return "".join(f" JOIN {HUNDRED} v{n}(x) ON t.person + v{n}.x >= 0" for n in range(joins))
+
+    def selves(joins):
+        return "".join(f" JOIN t t{n} ON t{n}.person = t.person" for n in range(joins))
+
+    slow = " WHERE " + " AND ".join(f"regexp_matches(t.note || v0.x::TEXT, 'a{n}')" for n in range(5))
+    with servers.served(folder_of(workspace)) as (url, _):
+        remote = dpcloak.connect(url, token)
+        for rest in (fanned(3), fanned(1) + slow, selves(2) + slow.replace("v0.x", "t1.note")):
+            with pytest.raises(dpcloak.Error, match="steps for one person"):
+                remote.query(f"SELECT COUNT(*) FROM t{rest}", epsilon=1)
+        for rest in (fanned(1), selves(2)):
+            assert remote.explain(f"SELECT COUNT(*) FROM t{rest}", epsilon=1)
+        assert remote.history() == []

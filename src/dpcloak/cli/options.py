@@ -28,7 +28,7 @@ FolderOption = Annotated[
         "--workspace",
         "-w",
         metavar="DIR",
-        help="The workspace, or a server's URL. Default: the current folder.",
+        help="The workspace or, to ask a server, its URL. Default: the current folder.",
     ),
 ]
 FormatOption = Annotated[
@@ -86,13 +86,15 @@ def printable(text: str, keep: str = "") -> str:
 
 
 @contextmanager
-def opened(folder: Path | None) -> Iterator["Workspace"]:
+def opened(folder: Path | None, *, local: bool = False) -> Iterator["Workspace"]:
     """The workspace, with errors turned into messages and exit codes."""
     from dpcloak.workspace import Workspace
 
     try:
         # A path drops one of a URL's two slashes.
         if url := re.fullmatch(r"(https?):/+(.*)", str(folder)):
+            if local:
+                raise Error("This command needs a folder, not a server's address.")
             from dpcloak.client import connect
 
             yield cast("Workspace", connect(f"{url[1]}://{url[2]}"))

@@ -15,7 +15,7 @@ from dpcloak.errors import BudgetExceeded
 
 
 def tour(folder: Path | None) -> None:
-    with tempfile.TemporaryDirectory() as scratch, opened(folder or Path(scratch)) as workspace:
+    with tempfile.TemporaryDirectory() as scratch, opened(folder or Path(scratch), local=True) as workspace:
         demo.write_workspace(folder or Path(scratch))
         workspace.init()
         total = workspace.budget()["epsilon"]["total"]
@@ -41,7 +41,7 @@ def tour(folder: Path | None) -> None:
 
 
 def served(folder: Path | None, port: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch, opened(folder or Path(scratch)) as workspace:
+    with tempfile.TemporaryDirectory() as scratch, opened(folder or Path(scratch), local=True) as workspace:
         require_server()
         from dpcloak.server.run import serve
 

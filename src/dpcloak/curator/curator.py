@@ -43,6 +43,8 @@ class Attendant(Protocol):
 
     request_id: str
 
+    def admit(self, asked: Asked) -> None: ...
+
     def charged(self) -> None: ...
 
     def finished(self) -> None:
@@ -118,6 +120,8 @@ class Curator:
 
     def require_supported(self, asked: Asked) -> None:
         sources.require_supported(self.snapshot, asked)
+        if self.attendant:
+            self.attendant.admit(asked)
 
     def release(
         self,

@@ -41,7 +41,8 @@ class LoadedSource:
         return self.snapshot.catalog
 
     def read(self, use: Callable[[Reader], Result]) -> Result:
-        spill = Path(tempfile.mkdtemp(prefix="spill-", dir=self.snapshot.folder.parent))
+        # By this name the server finds what a killed worker spilled.
+        spill = Path(tempfile.mkdtemp(prefix=f"spill-{os.getpid()}-", dir=self.snapshot.folder.parent))
         try:
             with (
                 suppress(duckdb.Error, pa.ArrowException, OSError),

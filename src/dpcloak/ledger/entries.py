@@ -93,6 +93,9 @@ class Access:
     owner_token: str = ""
     published: list[str] = field(default_factory=list)
 
+    def holder(self, allowance: str | None) -> Analyst | None:
+        return next((analyst for analyst in self.analysts.values() if allowance in analyst.allowances), None)
+
     def changing(self, name: str, **changes: Any) -> "Access":
         return replace(
             self, analysts=self.analysts | {name: replace(self.analysts.get(name, Analyst()), **changes)}

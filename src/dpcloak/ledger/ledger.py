@@ -92,6 +92,8 @@ class Ledger:
             state = transaction.state
             if state.load != seen.load or state.pins != seen.pins:
                 raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
+            if state.access.holder(allowance) != seen.access.holder(allowance):
+                raise Error("Your access changed during this request. Nothing was charged; ask again.")
             if request_id and (earlier := transaction.read_entries(entries.c.request_id == request_id)):
                 _require_repeatable(earlier, cost, request, allowance, state)
                 transaction.append("retry", id=request_id)

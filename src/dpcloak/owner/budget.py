@@ -108,7 +108,8 @@ def grant_cost(state: State, epsilon: Number, delta: Number | None) -> Cost:
 def _suspensions(state: State) -> list[str]:
     return [
         f"A request of {name} ran past its response time or failed, which may have told them something about the "
-        f"data. They are suspended. Read it in `dpcloak ledger` before `dpcloak analyst resume {name}`."
+        f"data. They are suspended. Read it in `dpcloak ledger` before `dpcloak analyst resume {name}`. "
+        "If it is harmless, raise the times under [server] in dpcloak.toml."
         for name, analyst in state.access.analysts.items()
         if analyst.token and any(state.allowances[own].suspended for own in analyst.allowances)
     ]
@@ -145,7 +146,12 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
 def asked(request: Json) -> str:
     if request["kind"] == "query":
         return str(request["sql"])
-    return f"release {request['kind']} {request['table']} --method {request['method']}"
+    columns = request.get("columns") if request["kind"] != "synthetic" else None
+    return (
+        f"release {request['kind']} {request['table']} --method {request['method']}"
+        + (f", of {', '.join(columns[:8])}{', …' * (len(columns) > 8)}" if columns else "")
+        + (f", where {request['where']}" if request.get("where") else "")
+    )
 
 
 def _detail(entry: Json) -> str:

@@ -75,6 +75,8 @@ class Join:
     """`other` is public, and was seen to hold at most one match for any row."""
     multiplies: bool = False
     """A person may have more rows after it than on either side."""
+    matches: int = 1
+    """The most rows of a public `other` that one row is compared with."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,8 @@ class Exists:
     other: "Relation"
     conditions: tuple[Expr, ...]
     found: Expr
+    matches: int = 1
+    """As for a join."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,6 +153,7 @@ def analyst_routes(workspace: Workspace, jobs: Jobs) -> APIRouter:
     @router.get("/history")
     def history(name: _Name, caller: Known, before: Before = None) -> list[Json]:
         """Your paid requests, newest first."""
+        running = jobs.running(name)
         found = workspace._ledger().page(before, PAGE, caller.state.access.analysts[name].allowances)
         answered = {entry["id"] for entry in found if entry["kind"] == "answer"}
         draws = (entry for entry in reversed(found) if entry["kind"] == "draw")
@@ -162,6 +163,7 @@ def analyst_routes(workspace: Workspace, jobs: Jobs) -> APIRouter:
                 **request_line(own),
                 "allowance": own["allowance"],
                 "answered": own["id"] in answered,
+                "running": own["id"] == running,
             }
             for own in draws
         ]

@@ -91,6 +91,8 @@ async def _explained(request: Request, problem: Exception) -> Response:
             return response
         case RequestValidationError():
             first = problem.errors()[0]
+            if isinstance(first.get("input"), bytes):
+                return refused(Refusal(422, "Send JSON, with the header `Content-Type: application/json`."))
             return refused(Refusal(422, f"{'.'.join(map(str, first['loc'][:2]))[:200]}: {first['msg']}."))
         case Error() if caller and caller.analyst is None:
             return refused(Refusal(402 if isinstance(problem, BudgetExceeded) else 400, str(problem)))

@@ -38,7 +38,11 @@ class Caller:
 
 
 def refused(refusal: Refusal) -> Response:
-    headers = {"retry-after": str(max(math.ceil(refusal.retry_after), 1))} if refusal.status == 429 else {}
+    headers = (
+        {"retry-after": str(max(math.ceil(refusal.retry_after), 1))}
+        if refusal.status == 429 or refusal.retry_after
+        else {}
+    )
     headers |= {"www-authenticate": "Bearer"} if refusal.status == 401 else {}
     return Response(json.dumps({"error": refusal.message}), refusal.status, headers, "application/json")
 
@@ -88,8 +92,12 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
 
+        answered = False
+
         async def sending(message: Message) -> None:
+            nonlocal answered
             if message["type"] == "http.response.start":
+                answered = True
                 MutableHeaders(scope=message).update(_HEADERS)
                 self._note(scope, message["status"])
             await send(message)
@@ -103,7 +111,13 @@ class Gate:
         async def receiving() -> Message:
             return waiting.pop() if waiting else await receive()
 
-        return await self._app(scope, receiving, sending)
+        try:
+            return await self._app(scope, receiving, sending)
+        except asyncio.CancelledError:
+            if answered:
+                raise
+            stopping = Refusal(503, "The server is stopping. Send the request again, with its key.", 1)
+            return await refused(stopping)(scope, receive, sending)
 
     async def _admit(self, scope: Scope) -> None:
         """Nothing but the header counts. A browser never adds it by itself, so another site's page has no token."""

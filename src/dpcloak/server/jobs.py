@@ -8,15 +8,18 @@ analyst suspended, before anybody is told.
 
 import logging
 import multiprocessing
-import os
 import secrets
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 from dpcloak.catalog.servers import ServerLimits
@@ -74,8 +77,7 @@ class Jobs:
     def __init__(self, workspace: Workspace, limits: ServerLimits) -> None:
         self._workspace, self.limits = workspace, limits
         self._lock, self._latest, self._free = threading.Lock(), dict[str, Job](), set[str]()
-        # Paid jobs yield to everything else, so one core is left for them.
-        self._free_places = threading.Semaphore(max((os.cpu_count() or 1) - 1, 1))
+        self._free_places = threading.Semaphore(limits.jobs)
 
     def warm_up(self) -> None:
         _processes.set_forkserver_preload(["dpcloak.server.warm", "pandas"])
@@ -85,6 +87,10 @@ class Jobs:
     def find(self, analyst: str, job_id: str) -> Job | None:
         job = self._latest.get(analyst)
         return job if job and job.id == job_id else None
+
+    def running(self, analyst: str) -> str | None:
+        job = self._latest.get(analyst)
+        return job.id if job and not job.ended.done() else None
 
     def start(self, analyst: str, action: str, body: Json) -> Job:
         """Its id follows from the request and its key, so a retry finds its charge even after a restart."""
@@ -105,7 +111,7 @@ class Jobs:
                 )
             seconds = self.limits.response_seconds if action == "query" else self.limits.release_seconds
             job = self._latest[analyst] = Job(job_id, seconds)
-        task = Task(self._workspace._folder.path, analyst, action, body, job_id)
+        task = self._task(analyst, action, body, job_id)
         threading.Thread(target=self._attend, args=(job, task), daemon=True).start()
         return job
 
@@ -120,12 +126,15 @@ class Jobs:
             if not self._free_places.acquire(timeout=1):
                 raise Refusal(429, "The server is busy with free requests. Try again in a moment.")
             stack.callback(self._free_places.release)
-            pipe = stack.enter_context(_running(Task(self._workspace._folder.path, analyst, action, body)))
+            pipe = stack.enter_context(self._running(self._task(analyst, action, body)))
             return _outcome(_received(pipe, FREE_SECONDS))
+
+    def _task(self, analyst: str, action: str, body: Json, job_id: str = "") -> Task:
+        return Task(self._workspace._folder.path, self.limits.response_seconds, analyst, action, body, job_id)
 
     def _attend(self, job: Job, task: Task) -> None:
         try:
-            with _running(task) as pipe:
+            with self._running(task) as pipe:
                 message = _received(pipe, FREE_SECONDS)
                 if message == worker.CHARGED:
                     job.due = time.monotonic() + job.seconds
@@ -138,7 +147,7 @@ class Jobs:
                         job.error = OVERRUN
                 if not job.error:
                     job.result = _outcome(message)
-        except (Refusal, OSError) as problem:
+        except Exception as problem:  # whatever happens, the job must end and free its place
             refusal = problem if isinstance(problem, Refusal) else Refusal(503, worker.UNAVAILABLE)
             job.error = job.error or refusal.message
             if not job.admitted.done():
@@ -165,19 +174,27 @@ class Jobs:
             except (Error, OSError, KeyError):
                 time.sleep(5)
 
+    @contextmanager
+    def _running(self, task: Task) -> Iterator[Connection]:
+        ours, theirs = _processes.Pipe()
+        scratch = tempfile.mkdtemp(prefix="dpcloak-")
+        process = _processes.Process(target=worker.work, args=(task, theirs, scratch), daemon=True)
+        with ours:
+            with theirs:
+                process.start()
+            try:
+                yield ours
+            finally:
+                # A process with much memory takes a while to die, so nobody waits for that.
+                process.kill()
+                left = (process, Path(scratch), self._workspace._folder.snapshots)
+                threading.Thread(target=_clear_up_after, args=left, daemon=True).start()
 
-@contextmanager
-def _running(task: Task) -> Iterator[Connection]:
-    ours, theirs = _processes.Pipe()
-    process = _processes.Process(target=worker.work, args=(task, theirs), daemon=True)
-    with ours:
-        with theirs:
-            process.start()
-        try:
-            yield ours
-        finally:
-            # A process with much memory takes a while to die, so nobody waits for that.
-            process.kill()
+
+def _clear_up_after(process: BaseProcess, scratch: Path, snapshots: Path) -> None:
+    wait([process.sentinel])
+    for folder in (scratch, *snapshots.glob(f"spill-{process.pid}-*")):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _received(pipe: Connection, seconds: float) -> Any:

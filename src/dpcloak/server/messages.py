@@ -46,7 +46,7 @@ class Order(_Priced):
 class _Paid(_Body):
     key: Annotated[str, Field(min_length=8, max_length=100)] | None = Field(
         None,
-        description="Any random text. The same request with the same key is charged once, and has one answer.",
+        description="Random text. The same request with the same key is charged once, and has one answer.",
     )
     fresh: StrictBool = Field(False, description="Pay again rather than get the stored answer.")
 

@@ -2,9 +2,11 @@
 
 import io
 import json
+import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +21,7 @@ from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import cost_from
 from dpcloak.output import write_csv
 from dpcloak.releases import request
+from dpcloak.server import cores, effort
 from dpcloak.server.messages import Json, Refusal
 from dpcloak.workspace import Workspace
 
@@ -30,6 +33,7 @@ UNAVAILABLE = "The workspace needs its owner's attention, so nothing can be aske
 @dataclass(frozen=True)
 class Task:
     folder: Path
+    response_seconds: float
     analyst: str
     action: str
     body: Json
@@ -42,11 +46,16 @@ class _Asking(Workspace):
     def __init__(self, task: Task, pipe: Connection) -> None:
         super().__init__(task.folder)
         self._task, self._pipe, self.request_id, self.is_held = task, pipe, task.request_id, False
+        free_cores, self._paid_cores = cores.split()
+        cores.move_to(free_cores)
+
+    def admit(self, asked: Any) -> None:
+        effort.require_light(asked, self._task.response_seconds)
 
     def charged(self) -> None:
         self.is_held = True
         self._pipe.send(CHARGED)
-        os.nice(19)  # so that how long it works shows as little as possible in other requests' times
+        cores.move_to(self._paid_cores)
 
     def finished(self) -> None:
         self._pipe.send(FINISHED)
@@ -61,6 +70,8 @@ class _Asking(Workspace):
             raise Refusal(503, UNAVAILABLE) from None
         state = curator.state
         analyst = state.access.analysts[self._task.analyst]
+        if not analyst.token:
+            raise Refusal(401, "Your token was revoked. Ask the data's owner for a new one.")
         allowance = allowance or analyst.allowances[-1]
         if self.request_id and (earlier := curator.ledger.about(self.request_id)):
             # A retry is planned as the first try was: before its charge.
@@ -121,13 +132,27 @@ def _result(asking: _Asking, body: Json) -> bytes:
         if body["form"] == "json":
             small = about["row_count"] * len(about["columns"]) <= MAX_CSV_CELLS
             rows = json_rows(rows_of(release.table.slice(0, MAX_JSON_ROWS))) if small else []
-            return json.dumps([about | {"rows": rows, "intervals": {}}]).encode()
+            return json.dumps(
+                [about | _with_intervals(release.table.column_names if small else about["columns"], rows)]
+            ).encode()
         if about["row_count"] * len(about["columns"]) > MAX_CSV_CELLS:
             raise Error(
                 f"A download has up to {MAX_CSV_CELLS:,} cells. Fetch this one with dpcloak.connect()."
             )
         release.save(file)
         return file.read_bytes()
+
+
+def _with_intervals(names: list[str], rows: list[Any]) -> Json:
+    """A release's `x_low` and `x_high` columns as the intervals of `x`, as a query's answer has them."""
+    noisy = [name for name in names if f"{name}_low" in names and f"{name}_high" in names]
+    ends = {name: (names.index(f"{name}_low"), names.index(f"{name}_high")) for name in noisy}
+    kept = [n for n in range(len(names)) if not any(n in pair for pair in ends.values())]
+    return {
+        "columns": [names[n] for n in kept],
+        "rows": [[row[n] for n in kept] for row in rows],
+        "intervals": {name: [[row[low], row[high]] for row in rows] for name, (low, high) in ends.items()},
+    }
 
 
 def _as_json(answers: list[Answer]) -> bytes:
@@ -160,9 +185,17 @@ _ACTIONS: dict[str, Callable[[_Asking, Json], Any]] = {
 }
 
 
-def work(task: Task, pipe: Connection) -> None:
+def _end_with_the_server() -> None:
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(1)
+
+
+def work(task: Task, pipe: Connection, scratch: str) -> None:
     """The last message is a `Refusal`, `FAILED`, or a list that holds the result."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    tempfile.tempdir = scratch
     asking = _Asking(task, pipe)
     try:
         outcome: object = [_ACTIONS[task.action](asking, dict(task.body))]

@@ -80,7 +80,7 @@ def _max_groups(options: dict[str, str]) -> int | None:
 
 
 def _require_person(written: str | None, catalog: Catalog) -> None:
-    persons = {table.person_column for table in catalog.tables.values() if table.person_column}
+    persons = {table.person_column for table in catalog.nameable.values() if table.person_column}
     if written and not find_name(written.rpartition(".")[2], persons):
         ours = " or ".join(sorted(persons)) or "each row"
         raise Error(f"The privacy unit is set in dpcloak.toml, and is {ours}. Leave out privacy_unit_column.")

@@ -51,7 +51,7 @@ def joined(
         own = set(columns_of(source))
         source = filtered(source, *(c for c in conditions if c.columns() <= own))
         conditions = [c for c in conditions if not c.columns() <= own]
-    lookup = multiplies = False
+    lookup, multiplies, matches = False, False, 1
     if is_private(other):
         if multiplies := not any(matches_once(side, conditions, context.catalog) for side in (source, other)):
             source, other = (_limited(context, side, ROWS_PER_SIDE) for side in (source, other))
@@ -60,7 +60,7 @@ def joined(
         source, lookup = _before_fan_out(context, node, source, matches), matches <= 1
         multiplies = is_private(source) and not lookup
         context.facts.public.update(dict.fromkeys(columns_of(other), other))
-    return Join(source, other, tuple(conditions), left, lookup, multiplies)
+    return Join(source, other, tuple(conditions), left, lookup, multiplies, matches)
 
 
 def with_exists(
@@ -68,6 +68,7 @@ def with_exists(
 ) -> tuple[Relation, Expr]:
     """`source` with a column that says whether `other` has a match, and that column."""
     other, conditions = _checked(context, node, source, other, conditions)
+    matches = 1
     # Anything but equality compares every pair of rows.
     if len(list(equalities(other, conditions))) < len(conditions):
         if is_private(other):
@@ -75,9 +76,10 @@ def with_exists(
                 other = _limited(context, other, ROWS_PER_SIDE)
                 source = _limited(context, source, ROWS_PER_SIDE) if is_multiplied(source) else source
         elif not is_noisy(other):
-            source = _before_fan_out(context, node, source, most_matches(context, other, conditions))
+            matches = most_matches(context, other, conditions)
+            source = _before_fan_out(context, node, source, matches)
     found = context.column(Type.BOOL)
-    return Exists(source, other, tuple(conditions), found), found
+    return Exists(source, other, tuple(conditions), found, matches), found
 
 
 def links_people(context: Context, other: Relation, conditions: Sequence[Expr]) -> bool:

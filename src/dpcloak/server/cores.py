@@ -1,0 +1,21 @@
+"""Keeping paid work and free work on different cores, so that neither's time depends much on the other."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def split() -> tuple[set[int], set[int]]:
+    """The cores for free work and for paid work. Both are empty where processes cannot be placed."""
+    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        return set(), set()
+    few = max(len(cores) // 4, 1)
+    return set(cores[:few]), set(cores[few:])
+
+
+def move_to(cores: set[int]) -> None:
+    if sys.platform == "linux" and cores:
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
