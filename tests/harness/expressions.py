@@ -14,6 +14,7 @@ from dpcloak.plan.expression import column, literal
 from dpcloak.sql.binding import functions
 from dpcloak.sql.binding.coercion import Mismatch, cast
 
+SCALARS = [kind for kind in Type if kind is not Type.ARRAY]  # no expression can name an array
 AWKWARD = {
     Type.INT: [None, 0, 1, -1, 13, 2**31, 2**63 - 1, -(2**63)],
     Type.FLOAT: [None, 0.0, -0.0, -1.5, 5e-324, 1.7e308, -1.7e308, 9.3e18],
@@ -50,7 +51,7 @@ ARITHMETIC = ["add", "subtract", "multiply", "divide", "quotient", "modulo"]
 BUILDERS = {
     **functions.FUNCTIONS,
     **{op: partial(functions.arithmetic, op) for op in ARITHMETIC},
-    **{f"cast to {kind}": partial(cast, kind=kind) for kind in Type},
+    **{f"cast to {kind}": partial(cast, kind=kind) for kind in SCALARS},
     **{
         f"shift by {unit}": partial(functions.shift, unit=unit)
         for unit in ("year", "quarter", "week", "hour")
@@ -64,7 +65,9 @@ BUILDERS = {
 def applications(build):
     """Each way in which the builder accepts up to three columns or constants."""
     for count in (1, 2, 3):
-        options = [[*(column(f"{kind}{place}", kind) for kind in Type), *CONSTANTS] for place in range(count)]
+        options = [
+            [*(column(f"{kind}{place}", kind) for kind in SCALARS), *CONSTANTS] for place in range(count)
+        ]
         for args in itertools.product(*options):
             with contextlib.suppress(Mismatch, TypeError):
                 if (expr := build(*args)).columns():

@@ -6,7 +6,7 @@ import math
 
 import pyarrow as pa
 import pytest
-from harness.expressions import ARITHMETIC, BUILDERS, ROWS, applications
+from harness.expressions import ARITHMETIC, BUILDERS, ROWS, SCALARS, applications
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -40,7 +40,9 @@ def grown(leaves, names):
 
 
 @settings(max_examples=100)
-@given(grown([column(f"{kind}{p}", kind) for kind in Type for p in range(2)], [*ARITHMETIC * 8, *BUILDERS]))
+@given(
+    grown([column(f"{kind}{p}", kind) for kind in SCALARS for p in range(2)], [*ARITHMETIC * 8, *BUILDERS])
+)
 def test_a_rows_value_does_not_depend_on_the_other_rows(expr):
     together = evaluate([expr], ROWS)[0]
     assert_clean(together)
