@@ -17,13 +17,13 @@ SLOW = "SELECT COUNT(*) FROM t WHERE person = 7 AND " + " AND ".join(
 RESPONSE = 8
 
 
-def workspace_with(folder, target_rows, seconds):
+def workspace_with(folder, target_rows, seconds, facts=None):
     people = [*range(10, 200), *[7] * target_rows]
     rows = pa.table(
         {"person": people, "note": ["short"] * 190 + [f"{n}é{'ab' * 5000}" for n in range(target_rows)]}
     )
     workspace = set_limits(
-        make_workspace(folder, rows, facts={}), response_seconds=seconds, requests_per_second=1000
+        make_workspace(folder, rows, facts=facts or {}), response_seconds=seconds, requests_per_second=1000
     )
     return workspace, workspace.analysts.add("eve", epsilon=10, delta=0)
 
@@ -92,7 +92,7 @@ HUNDRED = f"(VALUES {', '.join(f'({n})' for n in range(100))})"
 
 
 def test_a_query_cannot_multiply_one_persons_few_rows_into_seconds(tmp_path):
-    workspace, token = workspace_with(tmp_path, 1, 5)
+    workspace, token = workspace_with(tmp_path, 1, 5, facts={"note": {"values": ["short"]}})
 
     def fanned(joins):
         return "".join(f" JOIN {HUNDRED} v{n}(x) ON t.person + v{n}.x >= 0" for n in range(joins))
@@ -106,6 +106,9 @@ def test_a_query_cannot_multiply_one_persons_few_rows_into_seconds(tmp_path):
         for rest in (fanned(3), fanned(1) + slow, selves(2) + slow.replace("v0.x", "t1.note")):
             with pytest.raises(dpcloak.Error, match="steps for one person"):
                 remote.query(f"SELECT COUNT(*) FROM t{rest}", epsilon=1)
+        heavy = " AND ".join(f"upper(upper(upper(note))) LIKE 'a{n}%'" for n in range(150))
+        with pytest.raises(dpcloak.Error, match="steps for one person"):
+            remote.release("histogram", "t", columns="note", where=heavy, epsilon=1)
         for rest in (fanned(1), selves(2)):
             assert remote.explain(f"SELECT COUNT(*) FROM t{rest}", epsilon=1)
         assert remote.history() == []

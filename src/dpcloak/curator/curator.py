@@ -23,7 +23,6 @@ from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest, now
 from dpcloak.ledger.ledger import Ledger
 from dpcloak.plan.price import Account, Terms
-from dpcloak.plan.relation import Scan, walk
 from dpcloak.privacy.plain import in_plain_words, not_covered
 
 Method = Callable[[Session], list[Answer]]
@@ -155,6 +154,8 @@ class Curator:
         usage: Usage | None = None,
     ) -> list[Answer]:
         """Answers that must not be shown before they are kept."""
+        if self.attendant:
+            self.attendant.admit(asked)
         with self.opened(asked, one_pass=one_pass) as source:
             given = self.attendant.request_id if self.attendant else None
             request_id = self.ledger.charge(
@@ -166,13 +167,7 @@ class Curator:
 
     def opened(self, asked: Asked, *, one_pass: bool) -> AbstractContextManager[Source]:
         self.snapshot.require_present()
-        read = {
-            part.table
-            for rows, _ in asked
-            for part in walk(rows)
-            if isinstance(part, Scan) and not part.public
-        }
-        if not read <= self.snapshot.catalog.nameable.keys():
+        if not sources.tables_read(asked) <= self.snapshot.catalog.nameable.keys():
             raise Error("This request reads a table that it may not use. Nothing was charged.")
         return sources.opened(self.snapshot, asked, one_pass=one_pass, spark=self.spark)
 

@@ -29,6 +29,12 @@ def require_supported(snapshot: Snapshot, asked: Asked) -> None:
         statements(sql, asked, PublicTables(snapshot.read_public), lambda *_: "", lambda _: "")
 
 
+def tables_read(asked: Asked) -> set[str]:
+    """The private ones."""
+    scans = (part for relation, _ in asked for part in walk(relation) if isinstance(part, Scan))
+    return {scan.table for scan in scans if not scan.public}
+
+
 @contextmanager
 def opened(snapshot: Snapshot, asked: Asked, *, one_pass: bool, spark: Any) -> Iterator[Source]:
     """Entering checks all that can be checked without reading a row."""
@@ -36,8 +42,7 @@ def opened(snapshot: Snapshot, asked: Asked, *, one_pass: bool, spark: Any) -> I
     if not catalog.engine.in_place:
         yield LoadedSource(snapshot)
         return
-    scans = (part for relation, _ in asked for part in walk(relation) if isinstance(part, Scan))
-    read = {source for scan in scans if not scan.public for source in catalog.sources_of(scan.table)}
+    read = {source for table in tables_read(asked) for source in catalog.sources_of(table)}
     with connected(
         catalog, snapshot.workspace, sorted(read), spark, PublicTables(snapshot.read_public)
     ) as reader:
