@@ -155,7 +155,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         crowd(Path(scratch, "crowd"), arguments.response_seconds, arguments.jobs)
-        rows = ([size, *ledger_times(Path(scratch, str(size)), size)] for size in (5000, 100_000))
+        rows = ([size, *ledger_times(Path(scratch, str(size)), size)] for size in (100, 100_000))
         print_table(
             [
                 "Entries",

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import cached_property, lru_cache
 from typing import Any
 
 from dpcloak.errors import BudgetExceeded, Error, choices_hint
@@ -30,7 +31,12 @@ def cost_json(cost: Cost) -> Json:
 
 
 def cost_from(stored: Json) -> Cost:
-    return Cost(Fraction(stored["epsilon"]), Fraction(stored["delta"]), Fraction(stored.get("rho", 0)))
+    return _parsed_cost(stored["epsilon"], stored["delta"], stored.get("rho", "0"))
+
+
+@lru_cache(8192)  # every transaction reads all allowances, and few have changed
+def _parsed_cost(epsilon: str, delta: str, rho: str) -> Cost:
+    return Cost(Fraction(epsilon), Fraction(delta), Fraction(rho))
 
 
 def _left(total: Cost, spent: Cost) -> Cost:
@@ -59,7 +65,8 @@ class Allowance:
     closed: bool = False
     suspended: bool = False
 
-    def to_json(self) -> Json:
+    @cached_property
+    def stored(self) -> Json:
         return {name: cost_json(getattr(self, name)) for name in ("grant", "total", "spent")} | {
             "closed": self.closed,
             "suspended": self.suspended,
@@ -253,7 +260,7 @@ class State:
                 "spent": cost_json(self.spent),
                 "pins": self.pins,
                 "load": self.load and vars(self.load),
-                "allowances": {name: allowance.to_json() for name, allowance in self.allowances.items()},
+                "allowances": {name: allowance.stored for name, allowance in self.allowances.items()},
             }
             | (
                 {"tables": {name: cost_json(cost) for name, cost in self.tables.items()}}
