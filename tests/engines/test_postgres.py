@@ -1,12 +1,13 @@
 """What is particular to PostgreSQL: its types, other writers, and a connection that fails."""
 
 import json
+import time
 import traceback
 from datetime import datetime
 
 import pytest
-from harness.servers import LOOPBACK, free_port
-from support import edit_catalog, exact_rows, folder_of, make_mall, mall_tables, spent
+from harness.servers import LOOPBACK, free_port, served
+from support import edit_catalog, exact_rows, folder_of, make_mall, mall_tables, set_limits, spent
 
 import dpcloak
 from dpcloak import Error
@@ -259,3 +260,22 @@ def test_settings_that_it_cannot_follow_are_refused(made, old, new, message):
     edit_catalog(workspace, old, new)
     with pytest.raises(Error, match=message):
         workspace.load()
+
+
+def test_an_overrun_on_the_server_ends_its_statement(made, postgres):
+    workspace = made(
+        "CREATE TABLE visits AS SELECT n AS p FROM generate_series(1, 500) AS n; CREATE TABLE naps (seconds int); "
+        "CREATE VIEW t AS SELECT p FROM visits WHERE p > (SELECT count(pg_sleep(seconds)::text) FROM naps)"
+    )
+    token = set_limits(workspace, response_seconds=5).analysts.add("ann", epsilon=1e10, delta=0)
+    asleep = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with served(folder_of(workspace)) as (url, _):
+        remote = dpcloak.connect(url, token)
+        assert remote.query("SELECT COUNT(*) AS n FROM t", epsilon=1e9).table["n"].to_pylist() == [500]
+        made.run("INSERT INTO naps VALUES (600)")
+        with pytest.raises(Error, match="suspended"):
+            remote.query("SELECT COUNT(*) FROM t", epsilon=1)
+        deadline = time.monotonic() + 60
+        while postgres.run(asleep) != [(0,)]:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -29,6 +29,11 @@ _MOST_SHARDS = 16
 _KINDS = {ARROW_TYPES[kind]: kind for kind in Type}
 # The planner cannot see through the guards, takes large tables for small ones, and would then loop over them.
 _SETTINGS = {"enable_nestloop": "off", "jit": "off", "extra_float_digits": "1", "cursor_tuple_fraction": "1"}
+# So that a statement ends with the process that sent it. Servers on Windows refuse this setting.
+_END_WITH_CLIENT = (
+    "SELECT set_config('client_connection_check_interval', '500', true) "
+    "WHERE version() !~* 'visual c|mingw|windows'"
+)
 
 
 def _run(connection: _Connection, statement: str) -> psycopg.Cursor[Any]:
@@ -65,6 +70,7 @@ class PostgresReader(RemoteReader):
         _run(connection, "BEGIN ISOLATION LEVEL REPEATABLE READ")
         for name, value in {**usual, **engine.config, **own, **fixed}.items():
             _run(connection, f"SET LOCAL {name} = {POSTGRES.quoted(str(value))}")
+        _run(connection, _END_WITH_CLIENT)
 
     def prepare(self, asked: Asked, *, one_pass: bool) -> None:
         super().prepare(asked, one_pass=one_pass)
