@@ -17,6 +17,7 @@ from dpcloak import answer as stored
 from dpcloak.answer import Answer
 from dpcloak.errors import BudgetExceeded, Error, choices_hint, require_extra
 from dpcloak.owner.destination import destination
+from dpcloak.privacy.plain import HOUSEHOLD
 from dpcloak.sql.parse import split
 from dpcloak.workspace import Options
 
@@ -80,15 +81,16 @@ class Connection:
 
     def __getattr__(self, name: str) -> Any:
         raise _OwnersOnly(
-            f"A server offers no `{name}`. It answers queries and releases. The rest is for the owner, in the "
-            "workspace's own folder."
+            "A server answers queries and releases. The rest is for the owner, in the workspace's own folder."
         )
 
     def columns(self) -> list[dict[str, Any]]:
         return list(self._send("GET", "columns").json())
 
-    def budget(self, *, household: int = 4) -> dict[str, Any]:
+    def budget(self, *, household: int = HOUSEHOLD) -> dict[str, Any]:
         """Your `allowances`. The workspace's own budget is for the owner to see."""
+        if household != HOUSEHOLD:
+            raise Error("Only the owner's `budget` says what the guarantee means for a household.")
         return dict(self._send("GET", "me").json()) | {"warnings": []}
 
     def history(self) -> list[dict[str, Any]]:
@@ -200,11 +202,7 @@ class Connection:
                     return response
                 problem = _problem(response)
                 later = response.headers.get("retry-after", "")
-                # A 503 that is not dpcloak's own lasting one comes from a proxy, or from a server that is full.
-                lasting = not later and "json" in response.headers.get("content-type", "")
-                if response.status_code not in (429, 502, 503, 504) or (
-                    response.status_code == 503 and lasting
-                ):
+                if not (later or _is_from_a_proxy(response)):
                     raise (BudgetExceeded if response.status_code == 402 else Error)(problem)
                 pause = min(int(later), 5) if later.isdecimal() else 1
             if time.monotonic() > deadline:
@@ -212,6 +210,12 @@ class Connection:
                     f"{problem} If a request was under way, your history shows whether it was charged."
                 )
             time.sleep(pause * random.uniform(0.5, 1.5))
+
+
+def _is_from_a_proxy(response: "httpx.Response") -> bool:
+    """Whose server is restarting or full. dpcloak's own refusals say when to try again, if that can help."""
+    is_ours = "json" in response.headers.get("content-type", "")
+    return response.status_code in (429, 502, 504) or (response.status_code == 503 and not is_ours)
 
 
 def _problem(response: "httpx.Response") -> str:

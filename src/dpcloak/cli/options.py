@@ -98,6 +98,8 @@ def opened(folder: Path | None, *, local: bool = False) -> Iterator["Workspace"]
             from dpcloak.client import connect
 
             yield cast("Workspace", connect(f"{url[1]}://{url[2]}"))
+        elif folder and re.fullmatch(r"[\w.-]+:\d+", str(folder)) and not folder.exists():
+            raise Error(f"There is no folder {folder}. For a server, put http:// or https:// in front.")
         else:
             yield Workspace(folder or ".")
     except BrokenPipeError:

@@ -120,6 +120,8 @@ def revoke(name: _Name, folder: FolderOption = None, style: FormatOption = None)
 def resume(name: _Name, folder: FolderOption = None, style: FormatOption = None) -> None:
     """End a suspension. Each further overrun can tell the analyst as much again."""
     with opened(folder) as workspace:
+        if any((own["name"], own["status"]) == (name, "active") for own in workspace.analysts.list()):
+            note(f"{name} was not suspended.")
         workspace.analysts.resume(name)
         _print_analysts(workspace, style)
 

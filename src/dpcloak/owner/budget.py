@@ -174,8 +174,10 @@ def _detail(entry: Json) -> str:
             return f"{entry['analyst']} {tables or ('has a new token' if entry['token'] else 'is revoked')}"
         case "suspend" | "resume":
             return f"{entry['analyst']}{': ' * ('reason' in entry)}{entry.get('reason', '')}"
-        case "owner-token" | "publish" | "withdraw":
-            return ""
+        case "owner-token":
+            return "the owner's page has a new token"
+        case "publish" | "withdraw":
+            return f"{entry['id']} is {'now' if entry['kind'] == 'publish' else 'no longer'} offered to all analysts"
         case "retry":
             return "run again on its charge, after it was cut off"
         case "stop":

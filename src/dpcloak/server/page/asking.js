@@ -56,7 +56,7 @@ function forecast(explained, allowance) {
   const hidden = explained.queries.filter((query) => query.smallest_group);
   return [
     h("p", { class: "price" }, "Costs ", h("strong", {}, share > 1 ? "more than all" : percent(share)), ` of your allowance, of which ${percent(allowance.share_left)} is left.`),
-    !explained.affordable && notice("warning", `Asking ${share > allowance.share_left ? "this now would cost more than you can spend" : "is not possible with this allowance"}. Lower the price, or ask the owner.`),
+    !explained.affordable && notice("warning", `${share > allowance.share_left ? "A new answer at this price would cost more than you can spend" : "Asking is not possible with this allowance"}. Lower the price, or ask the owner.`),
     table("Expected noise", ["Measured", "Expected noise, 95% margin"], steps.map((step) => [step.label, margin(step)])),
     steps.some((step) => step.cap === null && step.margin !== null) &&
       h("p", { class: "muted" }, "The cap is the most that one person may add. It is chosen privately when you ask, and is near what the more active people have."),

@@ -49,6 +49,7 @@ async function signIn(given) {
     const [current, place] = [links.find((link) => link.hash === wanted) ?? links[0], h("div")];
     links.forEach((link) => (link.ariaCurrent = link === current ? "page" : null));
     fill(main, place);
+    if (document.activeElement === document.body) current.focus();
     attempt(place, async () => {
       if (role === "analyst") await session.refresh();
       fill(place, await views[current.text](session));
