@@ -8,13 +8,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from dpcloak.catalog.model import Type
+from dpcloak.catalog.model import SCALARS, Type
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.plan.expression import column, literal
 from dpcloak.sql.binding import functions
 from dpcloak.sql.binding.coercion import Mismatch, cast
 
-SCALARS = [kind for kind in Type if kind is not Type.ARRAY]  # no expression can name an array
 AWKWARD = {
     Type.INT: [None, 0, 1, -1, 13, 2**31, 2**63 - 1, -(2**63)],
     Type.FLOAT: [None, 0.0, -0.0, -1.5, 5e-324, 1.7e308, -1.7e308, 9.3e18],

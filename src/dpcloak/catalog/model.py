@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    FiniteFloat,
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
@@ -28,6 +29,7 @@ from dpcloak.privacy.costs import Cost, checked_delta, checked_epsilon
 MAX_DECLARED_VALUES = 100_000
 CATALOG_FORMAT = 1
 MAX_ARRAY_LENGTH = 4096
+MAX_IMAGE_SIDE = 128
 
 
 class Type(StrEnum):
@@ -38,10 +40,13 @@ class Type(StrEnum):
     DATE = "date"
     TIMESTAMP = "timestamp"
     ARRAY = "array"
+    IMAGE = "image"
 
 
 NUMBERS = (Type.INT, Type.FLOAT)
 MOMENTS = (Type.DATE, Type.TIMESTAMP)
+SCALARS = (*NUMBERS, Type.TEXT, Type.BOOL, *MOMENTS)
+"""What expressions may use."""
 
 
 def name_key(name: str) -> str:
@@ -88,6 +93,10 @@ class Column(Facts):
     max: Any = None
     bins: tuple[Any, ...] | None = Field(default=None, max_length=MAX_DECLARED_VALUES)
     length: int | None = Field(default=None, ge=1, le=MAX_ARRAY_LENGTH)
+    shape: tuple[int, ...] | None = None
+    """Of an image: its height and width, and then 3 if it has colour."""
+    levels: tuple[FiniteFloat, FiniteFloat] | None = None
+    """The values of black and white in an array file's images."""
     date_format: str | None = None
     identifying: bool = False
 
@@ -97,6 +106,8 @@ class Column(Facts):
         kind = info.data.get("type")
         if kind is None or end is None:
             return end
+        if kind is Type.IMAGE:
+            raise ValueError("an image has no range; `levels` gives black and white in an array file")
         if kind in (Type.TEXT, Type.BOOL):
             raise ValueError(f"a {kind} column has no range; list its `values` instead")
         if kind is Type.TIMESTAMP and info.field_name == "max" and type(end) is date:
@@ -125,6 +136,28 @@ class Column(Facts):
             raise ValueError("an array needs its `length`, such as length = 128, and no other type has one")
         if self.length and (self.values or self.values_from or self.bins):
             raise ValueError("an array has `min` and `max` for its numbers, but no `values` or `bins`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_shape(self) -> Self:
+        if self.type is not Type.IMAGE:
+            if self.shape is not None or self.levels:
+                raise ValueError("only an image has a `shape` or `levels`")
+            return self
+        shape = self.shape or ()
+        if (
+            len(shape) < 2
+            or shape[2:] not in ((), (3,))
+            or not 1 <= min(shape) <= max(shape) <= MAX_IMAGE_SIDE
+        ):
+            raise ValueError(
+                "an image needs its `shape`: [height, width] for grey or [height, width, 3] for colour, with sides "
+                f"from 1 to {MAX_IMAGE_SIDE}. Images of another size are resized to it"
+            )
+        if self.values_from:
+            raise ValueError("an image has no `values_from`")
+        if self.levels and self.levels[0] >= self.levels[1]:
+            raise ValueError("`levels` are the values of black and then of white, such as [0, 1]")
         return self
 
 
@@ -208,7 +241,7 @@ class Table(Facts):
     @property
     def scalars(self) -> dict[str, Column]:
         """The columns that expressions may use."""
-        return {name: facts for name, facts in self.columns.items() if facts.type is not Type.ARRAY}
+        return {name: facts for name, facts in self.columns.items() if facts.type in SCALARS}
 
     @property
     def person_column(self) -> str | None:
@@ -299,13 +332,23 @@ class Catalog(Facts):
                         if public
                         else f"{name} references {link}, but a public table has no person to pass on"
                     )
-                if self.tables[other].apart or table.columns[column].length:
+                if self.tables[other].apart or column not in table.scalars:
                     raise ValueError(
-                        f"{name}.{column} cannot be linked to an array, or to a table with a weaker unit"
+                        f"{name}.{column} cannot be linked to an array or an image, or to a table with a weaker unit"
                     )
                 if (kind := self.tables[other].columns[key].type) is not table.columns[column].type:
                     raise ValueError(f"{name}.{column} must have the type of {link}, which is {kind}")
         self.parents_first()
+        return self
+
+    @model_validator(mode="after")
+    def _images_are_loaded(self) -> Self:
+        for name, table in self.tables.items() if self.engine.in_place else ():
+            if images := [column for column, facts in table.columns.items() if facts.shape]:
+                raise ValueError(
+                    f"{name}.{images[0]} is an image, and dpcloak reads images only from files that it loads, not "
+                    "through PostgreSQL or Spark. Remove the column, or use a workspace without that [engine]"
+                )
         return self
 
     def column_at(self, link: str) -> tuple[str, str]:

@@ -69,7 +69,7 @@ def init(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...", help="CSV, TSV, Parquet, JSON Lines or xlsx; or the engine's tables."
+            metavar="[FILE]...", help="CSV, TSV, Parquet, JSON Lines, xlsx or npz; or the engine's tables."
         ),
     ] = None,
     person: Annotated[

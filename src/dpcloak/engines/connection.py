@@ -18,6 +18,7 @@ SQL_TYPES = {
     Type.DATE: "DATE",
     Type.TIMESTAMP: "TIMESTAMP",
     Type.ARRAY: "DOUBLE[]",
+    Type.IMAGE: "BLOB",
 }
 ARROW_TYPES = {
     Type.INT: pa.int64(),
@@ -27,6 +28,7 @@ ARROW_TYPES = {
     Type.DATE: pa.date32(),
     Type.TIMESTAMP: pa.timestamp("us"),
     Type.ARRAY: pa.list_(pa.float64()),
+    Type.IMAGE: pa.binary(),
 }
 
 

@@ -49,13 +49,14 @@ def complete_table(
     stated = table.unwrap()
     given = validated(TextFormat, stated.get("csv", {}), "tables", name, "csv")
     listed = stated.get("columns", {})
-    declared = {c: validated(Column, facts, "tables", name, "columns", c).type for c, facts in listed.items()}
+    columns = {c: validated(Column, facts, "tables", name, "columns", c) for c, facts in listed.items()}
+    declared = {c: facts.type for c, facts in columns.items()}
     path, person = source_files(folder, str(stated["source"]))[0], stated.get("person")
     if kind_of(path) == "sheet" and "sheet" not in table:
         table["sheet"] = detect_sheet(path)
     sheet = str(table["sheet"]) if "sheet" in table else None
     layout = detect_layout(connection, path, given, sheet, person or next(iter(declared), None), scratch)
-    raw = open_raw(connection, path, layout, sheet, scratch)
+    raw = open_raw(connection, path, layout, sheet, columns, scratch)
     if person and not find_name(person, (column.header for column in raw.columns)):
         # No "did you mean": a column with a like name may identify something other than the person.
         raise Error(
@@ -86,15 +87,19 @@ def complete_table(
     extra = {raw.column(column).header: facts for column, facts in extra.items()}
     kept = detection.columns if stated.get("public") else [raw.column(key).header for key in keys]
     extra = {header: {} for header in kept if detection.columns[header].type} | extra
+    notes += [f"The array {array} is left out: it {why}." for array, why in raw.arrays.left_out.items()]
     return notes + detection.notes + _draft_columns(table, detection, extra)
 
 
 def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mapping[str, Any]]) -> list[str]:
     columns, notes = tomlkit.table(), []
     for header, found in detection.columns.items():
+        kind, given = str(found.type or Type.TEXT), dict(extra.get(header, {}))
+        layout = {"length": found.length, "shape": found.shape, "levels": found.levels}
         facts = inline(
-            {"type": str(found.type or Type.TEXT), "date_format": found.date_format, "length": found.length}
-            | dict(extra.get(header, {}))
+            {"type": kind, "date_format": found.date_format}
+            | (layout if given.get("type", kind) == kind else {})
+            | given
         )
         if header not in extra and (reason := detection.left_out_as(header)):
             if found.left_out_as:

@@ -14,7 +14,7 @@ from dpcloak.catalog.model import Catalog, Type, find_name
 from dpcloak.catalog.names import seems_personal
 from dpcloak.catalog.servers import Engine
 from dpcloak.engines.files.loading import TableReport
-from dpcloak.engines.files.reading import has_file_suffix
+from dpcloak.engines.files.reading import has_file_suffix, only_file_in
 from dpcloak.engines.public import PublicTables
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.engines.sources import connected
@@ -38,6 +38,8 @@ def written_source(folder: Folder, engine: Engine, given: str, *, public: bool) 
     is_path = "://" not in given and (has_file_suffix(given) or "/" in given or path.exists())
     if engine.in_place and not (is_path and (engine.kind == "spark" or (public and has_file_suffix(given)))):
         return given
+    if path.is_dir() and not engine.in_place:
+        path = only_file_in(path)
     relative = Path(os.path.relpath(path.resolve(), folder.path.resolve())).as_posix()
     return relative if has_file_suffix(relative) or not engine.in_place else f"{relative}/"
 

@@ -66,7 +66,7 @@ def build_snapshot(
         progress(f"Loading {name} ({number} of {len(catalog.tables)})")
         table = catalog.tables[name]
         if in_place.is_loaded_file(folder, catalog.engine, table.source, public=table.public):
-            reports.append(load_table(connection, folder.path, snapshot, name, scratch))
+            reports.append(load_table(connection, folder.path, snapshot, name, scratch, progress))
         elif table.public or checks:
             reports.append(in_place.load_table(folder, snapshot, name))
     snapshot.write_manifest(connection, {report.table: report.rows for report in reports})

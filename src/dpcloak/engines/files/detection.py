@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from dpcloak.catalog.model import MAX_ARRAY_LENGTH, MOMENTS, NUMBERS, TextFormat, Type
 from dpcloak.catalog.names import seems_personal
 from dpcloak.engines.connection import Connection
-from dpcloak.engines.files import parsing
+from dpcloak.engines.files import manifests, parsing
 from dpcloak.engines.files.reading import RawColumn, RawFile
 from dpcloak.errors import Error
 
 _FITS = 0.9
 """The share of a column's cells that must fit a type. `load` reports the others."""
 _SCREEN_VALUES = 200
+_SCREEN_IMAGES = 40
 
 _NUMERIC_DATES = [
     separator.join(order)
@@ -43,6 +45,8 @@ class Detected:
     date_format: str | None = None
     left_out_as: str | None = None
     length: int | None = None
+    shape: tuple[int, ...] | None = None
+    levels: tuple[float, float] | None = None
 
 
 @dataclass
@@ -255,7 +259,24 @@ class Detection:
         length: int | None = self.connection.execute(usual).fetchall()[0][0]
         return length
 
+    def _image(self, column: RawColumn) -> Detected | None:
+        if image := self.raw.arrays.images.get(column.header):
+            return Detected(Type.IMAGE, shape=image.shape, levels=image.levels)
+        text, named = self.texts.get(column.header), f"regexp_full_match(v, '{manifests.IMAGE_NAME}')"
+        if not text or self.declared or text.count(named) <= text.cells / 2:
+            return None
+        if not find_spec("PIL"):
+            return Detected(Type.TEXT, left_out_as="naming images, which need `pip install 'dpcloak[train]'`")
+        sample = f"SELECT v FROM {text.table} WHERE {named} ORDER BY hash(v) LIMIT {_SCREEN_IMAGES}"
+        cells = [row[0] for row in self.connection.execute(sample).fetchall()]
+        if shape := manifests.drafted_shape(self.raw.path.parent, cells):
+            return Detected(Type.IMAGE, shape=shape)
+        reason = f"naming images that cannot be read from the folder of {self.raw.path.name}"
+        return Detected(Type.TEXT, left_out_as=reason)
+
     def _remaining(self, column: RawColumn) -> Detected:
+        if column.header != self.person and (image := self._image(column)):
+            return image
         if column.header != self.person and (length := self._array_length(column)):
             return Detected(Type.ARRAY, length=length)
         if column.header in self.texts:
@@ -285,7 +306,7 @@ class Detection:
         """Why a draft should not offer this column, if it should not."""
         if self.columns[header].type is None:
             return "holding uneven or very long lists, or other values that dpcloak cannot read"
-        if header != self.person and seems_personal(header):
+        if header != self.person and seems_personal(header) and not self.columns[header].shape:
             return "likely to name or describe a person"
         return self.columns[header].left_out_as
 

@@ -1,12 +1,13 @@
 """Following `dpcloak.toml` from a table's files to its snapshot, and telling the owner what did not fit."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dpcloak.catalog.model import MOMENTS, NUMBERS, Table, protected
 from dpcloak.engines.connection import Connection, identifier, quoted
-from dpcloak.engines.files import parsing
+from dpcloak.engines.files import manifests, parsing
 from dpcloak.engines.files.checks import (
     about_domain,
     about_people,
@@ -17,6 +18,8 @@ from dpcloak.engines.files.checks import (
 from dpcloak.engines.files.reading import RawFile, kind_of, open_raw, reading, source_files
 from dpcloak.engines.snapshot import ADDED_PERSON, Snapshot
 from dpcloak.errors import Error
+
+_IMAGE_BYTES_A_GROUP = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,21 @@ class TableReport:
 
 
 def load_table(
-    connection: Connection, folder: Path, snapshot: Snapshot, name: str, scratch: Path
+    connection: Connection,
+    folder: Path,
+    snapshot: Snapshot,
+    name: str,
+    scratch: Path,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> TableReport:
     table = snapshot.catalog.tables[name]
     staged = []
     notes: list[str] = []
     for index, path in enumerate(source_files(folder, table.source)):
-        raw = open_raw(connection, path, table.csv, table.sheet, scratch)
+        raw = open_raw(connection, path, table.csv, table.sheet, table.columns, scratch)
+        notes += raw.arrays.notes
         with reading(path.name):
+            raw = _with_pixels(connection, raw, table, scratch, progress, notes)
             staged.append(_stage(connection, raw, table, f"staged{index}", notes))
     with reading(table.source):
         rows = " UNION ALL ".join(staged)
@@ -61,14 +71,64 @@ def load_table(
         return TableReport(name, count, protected(table.protection), notes)
 
 
+def _with_pixels(
+    connection: Connection,
+    raw: RawFile,
+    table: Table,
+    scratch: Path,
+    progress: Callable[[str], None],
+    notes: list[str],
+) -> RawFile:
+    """Adds `pixels0`… to the rows, by the image's place in the table. A manifest's paths go no further."""
+    rows = raw.rows
+    for index, (name, column) in enumerate(table.columns.items()):
+        if column.shape and kind_of(raw.path) == "arrays":
+            rows = f"(SELECT *, {raw.column(name).sql} AS pixels{index} FROM {rows})"
+        elif column.shape:
+            path = f"CAST({_cell(raw, table, name)} AS VARCHAR)"
+            cells = f"SELECT {path} FROM {raw.rows} WHERE {_is_a_record(raw)}"
+            files, misfits = manifests.decoded(
+                connection, cells, raw.path, name, column.shape, scratch, progress
+            )
+            rows = (
+                f"(SELECT * EXCLUDE (path) FROM (SELECT *, {path} AS path FROM {rows}) "
+                f"LEFT JOIN {files} AS files(path, pixels{index}) USING (path))"
+            )
+            notes += [*misfits, *_about_shared_files(connection, raw, table, name)]
+    return replace(raw, rows=rows)
+
+
+def _about_shared_files(connection: Connection, raw: RawFile, table: Table, name: str) -> Iterator[str]:
+    if table.public or table.references:
+        return
+    owners = f"DISTINCT {_cell(raw, table, table.person_column)}" if table.person_column else "*"
+    shared = (
+        f"SELECT {_cell(raw, table, name)} AS path FROM {raw.rows} WHERE {_is_a_record(raw)} "
+        f"GROUP BY 1 HAVING count({owners}) > 1"
+    )
+    count, example = one_row(connection, f"SELECT count(path), min(path) FROM ({shared})")
+    if count:
+        yield (
+            f"{raw.path.name}: {count:,} files of {name} are listed for several people, such as {example!r}. "
+            "Whoever is in such an image is NOT protected as promised: list it once."
+        )
+
+
+def _cell(raw: RawFile, table: Table, name: str) -> str:
+    marks = parsing.missing_marks(table.columns[name], table.csv, is_person=name == table.person_column)
+    return parsing.cleaned(raw.column(name), marks)
+
+
 def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, notes: list[str]) -> str:
     """A query for the file's typed rows `v0`…. Adds a note for each kind of cell or row that did not fit."""
     cleaned, typed = [], []
     for index, (name, column) in enumerate(table.columns.items()):
         source = raw.column(name)
-        marks = parsing.missing_marks(column, table.csv, is_person=name == table.person_column)
-        cleaned.append(f"{parsing.cleaned(source, marks)} AS c{index}")
-        if column.length:
+        cell = f"pixels{index}" if column.shape else _cell(raw, table, name)
+        cleaned.append(f"{cell} AS c{index}")
+        if column.shape:
+            typed.append(f"c{index}")
+        elif column.length:
             typed.append(parsing.array(source, f"c{index}", column.length))
         else:
             typed.append(parsing.parsed(f"c{index}", parsing.stored_type(source), column, table.csv))
@@ -79,14 +139,14 @@ def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, not
         for c in raw.columns
     )
     merged = " OR ".join(breaks) if kind == "csv" else "false"
-    kept = "true" if kind == "parquet" else _is_a_record(raw)
+    kept = _is_a_record(raw)
     values = ", ".join(f"{sql} AS v{index}" for index, sql in enumerate(typed))
     misfits = ", ".join(
         f"CASE WHEN v{i} IS NULL THEN CAST(c{i} AS VARCHAR) END AS bad{i}" for i in range(len(typed))
     )
     cells = f"SELECT {', '.join(cleaned)}, {short} AS short, {merged} AS merged FROM {raw.rows} WHERE {kept}"
     rows = f"(SELECT {values}, {misfits}, short, merged FROM ({cells}))"
-    if kind != "parquet":
+    if kind not in ("parquet", "arrays"):
         connection.execute(f"CREATE TEMP TABLE {staging} AS FROM {rows}")
         rows = staging
     if not (table.person or table.references) and kind in ("csv", "sheet"):
@@ -120,6 +180,8 @@ def _require_no_points(connection: Connection, raw: RawFile, table: Table) -> No
 
 def _is_a_record(raw: RawFile) -> str:
     """Neither an empty row, nor the header again, as files that were joined end to end have it."""
+    if kind_of(raw.path) in ("parquet", "arrays"):
+        return "true"
     texts = {column: f"coalesce(trim(CAST({column.sql} AS VARCHAR)), '')" for column in raw.columns}
     filled = " OR ".join(f"{text} <> ''" for text in texts.values())
     differs = " OR ".join(f"{text} <> {quoted(column.header)}" for column, text in texts.items())
@@ -194,4 +256,8 @@ def _write(connection: Connection, rows: str, table: Table, target: Path) -> Non
         columns.append(f"row_number() OVER () AS {identifier(ADDED_PERSON)}")
     query = f"SELECT {', '.join(columns)} FROM ({rows}) {ending}"
     # Parquet's dictionaries do most of the shrinking, and even lz4 on top slows each query by a tenth.
-    connection.execute(f"COPY ({query}) TO {quoted(str(target))} (FORMAT parquet, COMPRESSION uncompressed)")
+    options = "FORMAT parquet, COMPRESSION uncompressed"
+    if width := sum(math.prod(column.shape) for column in table.columns.values() if column.shape):
+        # A group of rows is held in memory whole.
+        options += f", ROW_GROUP_SIZE {max(_IMAGE_BYTES_A_GROUP // width, 2048)}"
+    connection.execute(f"COPY ({query}) TO {quoted(str(target))} ({options})")

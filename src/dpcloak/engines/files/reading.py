@@ -8,9 +8,9 @@ import logging
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TextIO
 
@@ -18,11 +18,12 @@ import duckdb
 import fastexcel
 import pyarrow as pa
 
-from dpcloak.catalog.model import TextFormat, name_key
+from dpcloak.catalog.model import Column, TextFormat, find_name, name_key
 from dpcloak.engines.connection import Connection, file_literal, identifier, quoted
+from dpcloak.engines.files.arrays import ArrayFile, read_arrays
 from dpcloak.errors import Error, choices_hint
 
-Kind = Literal["csv", "parquet", "json", "sheet"]
+Kind = Literal["csv", "parquet", "json", "sheet", "arrays"]
 MAX_COLUMNS = 5_000
 logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of each empty column
 _KINDS: dict[str, Kind] = {
@@ -30,6 +31,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "sheet"),
+    ".npz": "arrays",
 }
 
 
@@ -47,11 +49,15 @@ class RawFile:
     rows: str
     """A relation with the columns `r0`…."""
     columns: tuple[RawColumn, ...]
+    arrays: ArrayFile = field(default_factory=ArrayFile)
+    """What else is known of an array file."""
 
     def column(self, name: str) -> RawColumn:
         found = [column for column in self.columns if name_key(column.header) == name_key(name)]
         if len(found) > 1:
             raise Error(f"{self.path.name} has {len(found)} columns called {name}. Rename all but one.")
+        if not found and (array := find_name(name, self.arrays.left_out)):
+            raise Error(f"In {self.path.name}, {array} {self.arrays.left_out[array]}. It cannot be a column.")
         if not found:
             hint = choices_hint(name, (column.header for column in self.columns if column.header))
             raise Error(f"{self.path.name} has no column {name}. {hint}")
@@ -66,6 +72,13 @@ def source_files(folder: Path, source: str) -> list[Path]:
         hint = f" For the files in a folder, use a pattern: '{source}/*.csv'." if path.is_dir() else ""
         raise Error(f"There is no file {path}. Check the name.{hint}")
     return files
+
+
+def only_file_in(folder: Path) -> Path:
+    """The folder's one table file, such as the manifest beside its images. If it has not just one, the folder."""
+    files = [path for path in folder.iterdir() if path.is_file() and has_file_suffix(path.name)]
+    tables = [path for path in files if path.name[0] != "." and path.suffix.lower() != ".txt"]
+    return tables[0] if len(tables) == 1 else folder
 
 
 def has_file_suffix(source: str) -> bool:
@@ -134,13 +147,21 @@ def _sheet(path: Path, book: fastexcel.ExcelReader, name: str | None) -> str:
 
 
 def open_raw(
-    connection: Connection, path: Path, layout: TextFormat, sheet: str | None, scratch: Path
+    connection: Connection,
+    path: Path,
+    layout: TextFormat,
+    sheet: str | None,
+    declared: Mapping[str, Column],
+    scratch: Path,
 ) -> RawFile:
     with reading(path.name):
-        kind = kind_of(path)
+        kind, arrays = kind_of(path), ArrayFile()
         if kind == "parquet":
             rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             headers = [row[0] for row in connection.execute(f"DESCRIBE FROM {rows}").fetchall()]
+        elif kind == "arrays":
+            arrays = read_arrays(path, declared)
+            rows, headers = _registered(connection, [*arrays.columns.values()]), [*arrays.columns]
         elif kind == "json":
             rows, headers = _json_rows(connection, _as_utf8(path, layout, scratch))
         else:
@@ -155,7 +176,7 @@ def open_raw(
         rows = f"(SELECT * FROM {rows} AS raw({', '.join(names)}))"
         types = [row[1] for row in connection.execute(f"DESCRIBE FROM {rows}").fetchall()]
     columns = (RawColumn(h.strip(), name, kind) for h, name, kind in zip(headers, names, types, strict=False))
-    return RawFile(path, rows, tuple(columns))
+    return RawFile(path, rows, tuple(columns), arrays)
 
 
 def _header(path: Path, layout: TextFormat, sheet: str | None) -> list[str]:
@@ -195,7 +216,11 @@ def _sheet_rows(connection: Connection, path: Path, layout: TextFormat, sheet: s
     ).to_arrow()
     padding = [pa.nulls(cells.num_rows, pa.string())] * (width - cells.num_columns)
     columns = [c.cast(pa.string()) if pa.types.is_null(c.type) else c for c in cells.columns] + padding
-    name = f"sheet_{secrets.token_hex(4)}"
+    return _registered(connection, columns)
+
+
+def _registered(connection: Connection, columns: list[pa.Array]) -> str:
+    name = f"cells_{secrets.token_hex(4)}"
     connection.register(name, pa.table(columns, names=[f"r{index}" for index in range(len(columns))]))
     return name
 

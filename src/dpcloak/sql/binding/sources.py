@@ -93,10 +93,11 @@ def _table(node: exp.Table, context: Context) -> Rows:
         raise Refusal(node, catalog.no_table(node.name, context.ctes))
     table = catalog.tables[name]
     for used in node.root().find_all(exp.Column) if len(table.scalars) < len(table.columns) else ():
-        if find_name(used.name, table.columns) and not any(
+        if (own := find_name(used.name, table.columns)) and not any(
             find_name(used.name, other.scalars) for other in catalog.nameable.values()
         ):
-            raise Refusal(used, f"{used.name} is an array, which SQL cannot use. See `release vectors`.")
+            kind, release = ("image", "images") if table.columns[own].shape else ("array", "vectors")
+            raise Refusal(used, f"{used.name} is an {kind}, which SQL cannot use. See `release {release}`.")
     columns = {stored: context.column(declared.type) for stored, declared in table.scalars.items()}
     for stored, column in columns.items():
         facts.declared[column] = declared = table.columns[stored]

@@ -1,0 +1,99 @@
+"""One image as the bytes of a declared shape. Nothing here sees two images, so no person's can change another's."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.errors import require_extra
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Shape = tuple[int, ...]
+MAX_FILE_PIXELS = 80_000_000
+# Pillow knows many more, and hands some of them to other programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_LEVELS_BY_MODE = {"I": (0, 2**16 - 1), "F": (0, 1)}
+
+
+class Unreadable(Exception):
+    """Its text ends the sentence "These files…"."""
+
+
+def require_pillow() -> None:
+    require_extra("PIL", "train", "Reading or resizing images")
+
+
+def as_bytes(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+    scaled = (np.nan_to_num(values.astype(np.float64)).clip(black, white) - black) * (255 / (white - black))
+    return np.asarray(scaled.round(), np.uint8)
+
+
+def located(folder: Path, cell: str) -> Path:
+    return folder / cell.replace("\\", "/")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError
+
+    too_large = Unreadable(f"have more than {MAX_FILE_PIXELS // 10**6} million pixels")
+    try:
+        if not path.is_file():
+            raise Unreadable("do not exist")
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_FILE_PIXELS:
+                raise too_large
+            yield image
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise Unreadable(f"are not images of a kind that dpcloak reads ({', '.join(_FORMATS)})") from None
+    except PermissionError:
+        raise Unreadable("may not be opened by this user") from None
+    except Exception:  # each decoder fails in its own way
+        raise Unreadable("are cut short or damaged") from None
+
+
+def file_pixels(path: Path, shape: Shape) -> bytes:
+    from PIL import ImageOps
+
+    with _opened(path) as image:
+        # A JPEG decodes several times faster at a fraction of its size.
+        image.draft(None, (2 * max(shape[:2]),) * 2)
+        return _fitted(ImageOps.exif_transpose(image), shape)
+
+
+def file_shape(path: Path) -> Shape:
+    """Upright, and without channels if every pixel is grey."""
+    from PIL import ImageOps
+
+    with _opened(path) as image:
+        upright = ImageOps.exif_transpose(image)
+        small = np.frombuffer(_fitted(upright, (16, 16, 3)), np.uint8).reshape(-1, 3)
+        return (upright.height, upright.width, *([3] if np.ptp(small, axis=1).any() else []))
+
+
+def array_pixels(pixels: NDArray[np.uint8], shape: Shape) -> bytes:
+    from PIL import Image
+
+    return _fitted(Image.fromarray(pixels), shape)
+
+
+def _fitted(image: "Image", shape: Shape) -> bytes:
+    from PIL import Image
+
+    if levels := _LEVELS_BY_MODE.get(image.mode.partition(";")[0]):
+        # Pillow's own conversion would make everything above 255 white.
+        image = Image.fromarray(as_bytes(np.asarray(image), *levels))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB" if len(shape) == 3 else "L")
+    return image.resize((shape[1], shape[0]), Image.Resampling.BICUBIC).tobytes()
