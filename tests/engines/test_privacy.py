@@ -162,7 +162,7 @@ def test_only_aggregates_reach_the_curator(site, tmp_path, monkeypatch):
     workspace.query(QUERIES[0], epsilon=1)
     workspace.release("synthetic", "t", epsilon=1, delta=0, columns="region,member,day")
     assert 0 < max(sizes) < 1000
-    monkeypatch.setattr(f"dpcloak.engines.{site.engine['kind']}.reader.BATCH", 500)
+    monkeypatch.setattr("dpcloak.engines.remote.reader.BATCH", 500)
     sizes.clear()
     workspace.query("SELECT points FROM t GROUP BY points", epsilon=1)
     assert max(sizes) == 500 < sum(sizes) / 5

@@ -11,13 +11,14 @@ export const token = {
 // With `repeatable`, a lost reply is asked for again. A busy server is always waited for.
 export async function send(route, body, { repeatable = body === undefined, onWait } = {}) {
   const request = { method: body === undefined ? "GET" : "POST", body: JSON.stringify(body) };
-  request.headers = { "Content-Type": "application/json", ...(token.get() && { Authorization: `Bearer ${token.get()}` }) };
+  const sent = token.get();
+  request.headers = { "Content-Type": "application/json", ...(sent && { Authorization: `Bearer ${sent}` }) };
   for (const deadline = Date.now() + PATIENCE_MS; ; await pause(600)) {
     const response = await fetch(route, request).catch(() => null);
     if (response?.ok) return response;
     const told = await response?.json().catch(() => null);
     const message = told?.error ?? "The server cannot be reached.";
-    if (response?.status === 401 && token.get()) dispatchEvent(new CustomEvent("signed-out", { detail: message }));
+    if (response?.status === 401 && sent && sent === token.get()) dispatchEvent(new CustomEvent("signed-out", { detail: message }));
     if (Date.now() > deadline || !(response?.status === 429 || (repeatable && response?.headers.has("retry-after")) || (!told && repeatable))) throw new Error(message);
     onWait?.(`${message} Waiting…`);
   }
