@@ -2,7 +2,9 @@
 
 import dpcloak
 
-OF_PEOPLE = [method for method in dpcloak.methods() if method["unit"] == "person"]
+_ON_OTHER_TABLES = ("graph", "model", "images")
+"""These kinds have neighbour tests of their own."""
+OF_PEOPLE = [m for m in dpcloak.methods() if m["unit"] == "person" and m["kind"] not in _ON_OTHER_TABLES]
 _BY_KIND = {
     "synthetic": {},
     "histogram": {"columns": "region,day"},

@@ -200,11 +200,12 @@ class Budget(Facts):
 
 class Table(Facts):
     source: str
-    person: str | None = None
+    person: str | tuple[str, ...] | None = None
+    """Two columns are the ends of an edge."""
     references: dict[str, str] | None = Field(default=None, min_length=1, max_length=1)
     public: bool = False
     one_row_per_person: bool = False
-    unit: Literal["person", "value"] = "person"
+    unit: Literal["person", "value", "edge"] = "person"
     budget: Budget | None = None
     csv: TextFormat = Field(default_factory=TextFormat)
     sheet: str | None = None
@@ -212,21 +213,36 @@ class Table(Facts):
     columns: dict[str, Column] = Field(min_length=1)
 
     @model_validator(mode="after")
+    def _has_two_ends(self) -> Self:
+        if not self.is_graph:
+            return self
+        if len(set(self.ends)) != 2 or len(self.person or self.ends) != 2:
+            raise ValueError(
+                'a table of edges names two different columns that are listed under columns: person = ["source", '
+                '"target"]'
+            )
+        if {self.columns[end].type for end in self.ends} not in ({Type.INT}, {Type.TEXT}):
+            raise ValueError(f"{' and '.join(self.ends)} must both have type int, or both text")
+        if self.one_row_per_person or self.unit == "value":
+            raise ValueError('a table of edges has neither `one_row_per_person` nor unit = "value"')
+        return self
+
+    @model_validator(mode="after")
     def _says_who(self) -> Self:
-        if self.public == bool(self.person or self.references or self.one_row_per_person):
+        if self.public == bool(self.person or self.references or self.one_row_per_person or self.ends):
             raise ValueError('give either person = "COLUMN" or one_row_per_person = true, or public = true')
         if self.person and self.references:
             raise ValueError("give either `person` or `references`, which finds the person in another table")
         if self.references and not self.reference_column:
             raise ValueError(f"the column {next(iter(self.references))!r} must be listed under columns")
-        if self.person and not self.person_column:
+        if self.person and not (self.person_column or self.ends):
             raise ValueError(f"the person column {self.person!r} must be listed under columns")
         if self.person_column and self.columns[self.person_column].type not in (Type.INT, Type.TEXT):
             raise ValueError(f"the person column {self.person!r} must have type int or text")
         if self.apart != (self.budget is not None):
             raise ValueError(
-                'a table has a budget of its own just when it has a weaker unit: give both unit = "value" and '
-                "budget = { epsilon = 1, delta = 1e-6 }, or neither"
+                'a table has a budget of its own just when it has a weaker unit: give both unit = "value" or "edge" '
+                "and budget = { epsilon = 1, delta = 1e-6 }, or neither"
             )
         if self.apart and (self.public or self.references):
             raise ValueError(f'a table with unit = "{self.unit}" is not public, and references no other')
@@ -239,13 +255,34 @@ class Table(Facts):
         return self.unit != "person"
 
     @property
+    def is_graph(self) -> bool:
+        return self.unit == "edge" or isinstance(self.person, tuple)
+
+    @property
+    def ends(self) -> tuple[str, ...]:
+        """A graph's two columns of nodes. With an edge as the unit, a table that has no others need not name them."""
+        if isinstance(self.person, tuple):
+            return tuple(filter(None, (find_name(end, self.columns) for end in self.person)))
+        return tuple(self.columns) if self.is_graph and not self.person else ()
+
+    @property
+    def alone(self) -> bool:
+        """It is no table in which each row is one person's, so only its own kind of release may see it."""
+        return self.apart or self.is_graph
+
+    @property
     def scalars(self) -> dict[str, Column]:
         """The columns that expressions may use."""
         return {name: facts for name, facts in self.columns.items() if facts.type in SCALARS}
 
     @property
     def person_column(self) -> str | None:
-        return find_name(self.person, self.columns) if self.person else None
+        return find_name(self.person, self.columns) if self.person and isinstance(self.person, str) else None
+
+    @property
+    def person_columns(self) -> tuple[str, ...]:
+        """A row without any one of them is left out."""
+        return (self.person_column,) if self.person_column else self.ends
 
     @property
     def reference_column(self) -> str | None:
@@ -257,13 +294,14 @@ class Table(Facts):
             return f"references {''.join(self.references.values())}"
         if column == self.person_column:
             return "person, once" if self.one_row_per_person else "person"
-        return "public" if self.public else None
+        return "node" if column in self.ends else "public" if self.public else None
 
     @property
     def protection(self) -> dict[str, Any]:
         """The facts that the guarantee rests on, which the ledger pins."""
         return {
-            "person": self.person and name_key(self.person),
+            "person": sorted(map(name_key, self.ends))
+            or (self.person_column and name_key(self.person_column)),
             "references": self.references
             and {name_key(c): name_key(to) for c, to in self.references.items()},
             "one_row_per_person": self.one_row_per_person,
@@ -284,6 +322,8 @@ def protected(protection: dict[str, Any]) -> str:
         return f"one {protection['unit']}, NOT a person"
     if protection["references"]:
         return "the person of " + "".join(protection["references"].values())
+    if isinstance(protection["person"], list):
+        return f"each {' or '.join(protection['person'])}"
     if protection["person"]:
         return f"each {protection['person']}"
     return "public" if protection["public"] else "each row"
@@ -296,7 +336,7 @@ class Catalog(Facts):
     engine: Engine = Field(default_factory=Engine)
     ledger: LedgerLink | None = None
     server: ServerLimits = Field(default_factory=ServerLimits)
-    _out_of_sight: tuple[str, ...] = ()
+    _out_of_sight: tuple[tuple[str, Table], ...] = ()
     _permitted: frozenset[str] | None = None
 
     @model_validator(mode="after")
@@ -310,7 +350,9 @@ class Catalog(Facts):
                 f"table {unnamed[0]} needs a `person` column, since the workspace has other private tables "
                 "in which the same people may appear"
             )
-        kinds = {n: t.columns[t.person_column].type for n, t in private.items() if t.person_column}
+        kinds = {
+            n: t.columns[c].type for n, t in private.items() if t.unit != "edge" for c in t.person_columns
+        }
         if len(set(kinds.values())) > 1:
             listed = ", ".join(f"{kind} in {name}" for name, kind in kinds.items())
             raise ValueError(
@@ -332,9 +374,10 @@ class Catalog(Facts):
                         if public
                         else f"{name} references {link}, but a public table has no person to pass on"
                     )
-                if self.tables[other].apart or column not in table.scalars:
+                if self.tables[other].alone or column not in table.scalars:
                     raise ValueError(
-                        f"{name}.{column} cannot be linked to an array or an image, or to a table with a weaker unit"
+                        f"{name}.{column} cannot be linked to an array or an image, or to a table of edges or with "
+                        "a weaker unit"
                     )
                 if (kind := self.tables[other].columns[key].type) is not table.columns[column].type:
                     raise ValueError(f"{name}.{column} must have the type of {link}, which is {kind}")
@@ -360,12 +403,12 @@ class Catalog(Facts):
         return table, column
 
     def seen_from(self, wanted: object = None) -> "Catalog":
-        """What a request on this table may read: public tables, and it alone or all that protect a person."""
+        """What a request on this table may read: public tables, and it alone or all whose rows are one person's."""
         name = None if wanted is None else find_name(str(wanted), self.tables)
-        alone = name is not None and self.tables[name].apart
-        seen = {n: t for n, t in self.tables.items() if t.public or (n == name if alone else not t.apart)}
+        alone = name is not None and self.tables[name].alone
+        seen = {n: t for n, t in self.tables.items() if t.public or (n == name if alone else not t.alone)}
         part = self.model_copy(update={"tables": seen})
-        part._out_of_sight = tuple(self.tables.keys() - seen.keys())
+        part._out_of_sight = tuple((n, t) for n, t in self.tables.items() if n not in seen)
         return part
 
     def permitting(self, names: Iterable[str]) -> "Catalog":
@@ -398,16 +441,31 @@ class Catalog(Facts):
     def table_apart(self) -> str | None:
         return next((name for name, table in self.tables.items() if table.apart), None)
 
+    @property
+    def table_alone(self) -> str | None:
+        return next((name for name, table in self.tables.items() if table.alone), None)
+
     def no_table(self, wanted: str, others: Iterable[str] = ()) -> str:
-        if name := find_name(wanted, self._out_of_sight):
-            return (
-                f"The table {name} protects one value, not a person, so only `release vectors` can read it."
-            )
+        if name := find_name(wanted, hidden := dict(self._out_of_sight)):
+            return _kept_for_its_release(name, hidden[name])
         where = "in dpcloak.toml" if self._permitted is None else "that you may use"
         return f"There is no table {wanted} {where}. {choices_hint(wanted, [*self.nameable, *others])}"
 
     def private_table(self, wanted: object) -> str:
         """The name of the table that a user asked for."""
+        if self.tables[name := self._protected_table(wanted)].is_graph:
+            raise Error(_kept_for_its_release(name, self.tables[name]))
+        return name
+
+    def graph_table(self, wanted: object) -> str:
+        if not self.tables[name := self._protected_table(wanted)].is_graph:
+            raise Error(
+                f"The table {name} is no graph. In dpcloak.toml, a table of edges names both ends: "
+                'person = ["source", "target"].'
+            )
+        return name
+
+    def _protected_table(self, wanted: object) -> str:
         if not (name := find_name(str(wanted), self.nameable)):
             raise Error(self.no_table(str(wanted)))
         if self.tables[name].public:
@@ -417,7 +475,8 @@ class Catalog(Facts):
     def identifiers(self, name: str) -> set[str | None]:
         """The table's columns that lead to a person."""
         table = self.tables[name]
-        copies = (find_name(other.person, table.columns) for other in self.tables.values() if other.person)
+        people = filter(None, (other.person_column for other in self.tables.values()))
+        copies = (find_name(person, table.columns) for person in people)
         return {*copies, table.reference_column, *self.parent_keys(name)}
 
     def parent(self, name: str) -> tuple[str, str] | None:
@@ -455,7 +514,7 @@ class Catalog(Facts):
     @property
     def names_people(self) -> bool:
         """Otherwise a person is a row number, which depends on the other rows."""
-        return any(table.person for table in self.tables.values())
+        return any(table.person_column for table in self.tables.values())
 
     def fingerprint(self) -> str:
         """Changes with any fact that could change an answer."""
@@ -467,6 +526,13 @@ class Catalog(Facts):
         unread: dict[str, Any] = {"columns": {"__all__": domains}, "impossible": True, "budget": True}
         facts = self.tables[name].model_dump_json(exclude=unread, exclude_defaults=True)
         return _digest(facts + self.engine.timezone + self.engine.kind * self.engine.in_place)
+
+
+def _kept_for_its_release(name: str, table: Table) -> str:
+    why = f"protects one {table.unit}, not a person" if table.apart else "has two people in each row"
+    return (
+        f"The table {name} {why}, so only `release {'graph' if table.is_graph else 'vectors'}` can read it."
+    )
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -73,7 +73,10 @@ def init(
         ),
     ] = None,
     person: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column that identifies a person.")
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The column that identifies a person. For a graph: SOURCE,TARGET."
+        ),
     ] = None,
     one_row_per_person: Annotated[
         bool, typer.Option("--one-row-per-person", help="Nobody has two rows.")
@@ -143,7 +146,7 @@ def init(
         with working("Starting") as progress:
             report = workspace.init(
                 tables,
-                person=person,
+                person=[end.strip() for end in person.split(",")] if person and "," in person else person,
                 one_row_per_person=one_row_per_person or one_row_in or False,
                 public=[table_name(file) for file in public or []],
                 references=dict(link.replace(" ", "").partition("=")[::2] for link in references or []),
@@ -157,11 +160,17 @@ def init(
             )
         _print_report(report, style)
         where = f" -w {folder}" if folder else ""
-        first = next((table for table in report.tables if table.protects != "public"), report.tables[0]).table
         note(
             f"Check {(folder or Path()) / 'dpcloak.toml'}: all of it is treated as public. Then try:\n"
-            f'  dpcloak query{where} "SELECT COUNT(*) FROM {first}" --epsilon 0.1'
+            f"  dpcloak {_first_request(workspace.columns(), where)}"
         )
+
+
+def _first_request(columns: list[dict[str, Any]], where: str) -> str:
+    first = next((column for column in columns if column["role"] != "public"), columns[0])["table"]
+    if any(column["table"] == first and column["role"] == "node" for column in columns):
+        return f"release graph {first}{where} --epsilon 1 --explain"
+    return f'query{where} "SELECT COUNT(*) FROM {first}" --epsilon 0.1'
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """A paid request's access to the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,16 +10,19 @@ from dpcloak.answer import Receipt
 from dpcloak.catalog.model import Type
 from dpcloak.curator.meter import Meter, Overdraft
 from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.private_graph import PrivateDegrees, PrivateEdges
 from dpcloak.curator.private_vectors import noisy_rows
+from dpcloak.engines.edges import Edges, edges_of
 from dpcloak.engines.reader import Source
 from dpcloak.engines.running import Usage
 from dpcloak.engines.sources import records_of
 from dpcloak.plan.cells import CellSpec
 from dpcloak.plan.disjoint import are_disjoint
+from dpcloak.plan.expression import Expr
 from dpcloak.plan.frames import Frame, Vector
 from dpcloak.plan.noisy import Noisy
 from dpcloak.plan.price import Lane, Terms
-from dpcloak.plan.relation import Relation, Scan
+from dpcloak.plan.relation import Relation, Scan, unfiltered
 
 _Result = TypeVar("_Result")
 
@@ -37,6 +40,8 @@ class Session:
         A lane is paid for once. Further uses are free if no person can have rows in two of them, since one
         person then affects only one. McSherry 2009, Privacy Integrated Queries (parallel composition).
         """
+        if self._source.catalog.table_alone:
+            raise Overdraft("A row of this table is not one person's to add or remove.")
         if lane not in self._lanes:
             self._meter.set_aside(lane.share, lane.key_share)
         earlier = self._lanes.setdefault(lane, [])
@@ -59,6 +64,30 @@ class Session:
         )
         self._steps += self._meter.steps
         return result
+
+    def with_edges(
+        self, rows: Relation, ends: Sequence[Expr], nodes: pa.Array, use: Callable[[PrivateEdges], _Result]
+    ) -> _Result:
+        """Run `use` with all of the allotment, on the edges between these public nodes."""
+        result = use(PrivateEdges(self._graph(rows, ends, "edge", nodes), self._meter))
+        self._steps += self._meter.steps
+        return result
+
+    def with_degrees(
+        self, rows: Relation, ends: Sequence[Expr], use: Callable[[PrivateDegrees], _Result]
+    ) -> _Result:
+        """Likewise, for a graph whose nodes are people."""
+        result = use(PrivateDegrees(self._graph(rows, ends, "person", None), self._meter))
+        self._steps += self._meter.steps
+        return result
+
+    def _graph(self, rows: Relation, ends: Sequence[Expr], unit: str, nodes: pa.Array | None) -> Edges:
+        if not isinstance(scan := unfiltered(rows), Scan):
+            raise Overdraft("A graph is read straight from its table.")
+        table = self._source.catalog.tables[scan.table]
+        if table.unit != unit or not table.ends or tuple(map(dict(scan.columns).get, ends)) != table.ends:
+            raise Overdraft(f"These are not the ends of edges in a table whose unit is one {unit}.")
+        return self._source.read(lambda reader: edges_of(records_of(reader, rows, None), ends, nodes))
 
     def receipt(self) -> Receipt:
         """With the steps since the last one."""

@@ -66,7 +66,7 @@ class Snapshot:
     def write_manifest(self, connection: Connection, rows: dict[str, int]) -> None:
         """`boundaries` split the largest private table evenly. They are identifiers, so this file is private."""
         private = [
-            name for name in self.copied if not (t := self.catalog.tables[name]).public and not t.apart
+            name for name in self.copied if not (t := self.catalog.tables[name]).public and not t.alone
         ]
         largest = max(private, key=rows.__getitem__, default=None)
         boundaries = []
@@ -80,7 +80,7 @@ class Snapshot:
         )
 
     def boundaries(self) -> list[int] | list[str]:
-        if self.catalog.table_apart:
+        if self.catalog.table_alone:
             return []
         # Distinct and sorted, since ranges that overlapped would count people twice. Python and DuckDB both order
         # text by code point.

@@ -33,6 +33,12 @@ def inline(settings: Mapping[str, Any]) -> InlineTable:
     return table
 
 
+def people_of(table: Mapping[str, Any]) -> list[str]:
+    """The column that the table's section names as its person, or both ends of an edge."""
+    person = table.get("person") or []
+    return [*map(str, person if isinstance(person, list | tuple) else [person])]
+
+
 def complete_table(
     connection: Connection,
     folder: Path,
@@ -51,20 +57,20 @@ def complete_table(
     listed = stated.get("columns", {})
     columns = {c: validated(Column, facts, "tables", name, "columns", c) for c, facts in listed.items()}
     declared = {c: facts.type for c, facts in columns.items()}
-    path, person = source_files(folder, str(stated["source"]))[0], stated.get("person")
+    path, people = source_files(folder, str(stated["source"]))[0], people_of(stated)
     if kind_of(path) == "sheet" and "sheet" not in table:
         table["sheet"] = detect_sheet(path)
     sheet = str(table["sheet"]) if "sheet" in table else None
-    layout = detect_layout(connection, path, given, sheet, person or next(iter(declared), None), scratch)
+    layout = detect_layout(connection, path, given, sheet, next(iter([*people, *declared]), None), scratch)
     raw = open_raw(connection, path, layout, sheet, columns, scratch)
-    if person and not find_name(person, (column.header for column in raw.columns)):
+    if missing := [own for own in people if not find_name(own, (column.header for column in raw.columns))]:
         # No "did you mean": a column with a like name may identify something other than the person.
         raise Error(
-            f"{path.name} has no column {person}, only {', '.join(column.header for column in raw.columns[:30])}. If "
+            f"{path.name} has no column {missing[0]}, only {', '.join(own.header for own in raw.columns[:30])}. If "
             "it reaches its person through another table, use --references. If it is about nobody, use --public."
         )
     with reading(path.name):
-        detection = Detection(connection, raw, layout, declared, person)
+        detection = Detection(connection, raw, layout, declared, people)
 
     notes = []
     if added := {
@@ -117,16 +123,17 @@ def _draft_columns(table: Table, detection: Detection, extra: Mapping[str, Mappi
 def unify_person_types(tables: Mapping[str, Any], drafted: list[str]) -> list[str]:
     """One file's identifiers may all be digits while another's are not. Drafts then take the others' type."""
     facts = {
-        name: table["columns"][column]
+        (name, column): table["columns"][column]
         for name, table in tables.items()
-        if "person" in table and (column := find_name(str(table["person"]), table.get("columns", {})))
+        for person in people_of(table)
+        if (column := find_name(person, table.get("columns", {})))
     }
     if len({str(column["type"]) for column in facts.values()}) < 2:
         return []
-    for name in facts.keys() & drafted:
-        facts[name]["type"] = str(Type.TEXT)
+    for column in (column for (name, _), column in facts.items() if name in drafted):
+        column["type"] = str(Type.TEXT)
     return [
-        "The person is text in some files and a number in others. If 007 and 7 are one person, make it int in all."
+        "The person is text in some columns and a number in others. If 007 and 7 are one person, make it int in all."
     ]
 
 

@@ -19,7 +19,7 @@ from dpcloak.engines.public import PublicTables
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.engines.sources import connected
 from dpcloak.errors import Error
-from dpcloak.owner.draft import inline
+from dpcloak.owner.draft import inline, people_of
 from dpcloak.owner.folder import Folder
 
 if TYPE_CHECKING:
@@ -75,17 +75,18 @@ def complete_table(
     """List the columns of a table that has none, from the engine's schema alone. Returns notes for the owner."""
     if table.get("columns"):
         return []
-    source, person = str(table["source"]), table.get("person")
+    source, people = str(table["source"]), people_of(table)
     with reading(folder, Catalog.model_construct(engine=engine, tables={}), [source]) as reader:
         fields = reader.find(source).fields
-    wanted = {str(name): find_name(str(name), fields) for name in filter(None, [person, *keys, *extra])}
+    wanted = {str(name): find_name(str(name), fields) for name in filter(None, [*people, *keys, *extra])}
     if missing := [name for name, found in wanted.items() if not found]:
         raise Error(f"{source} has no column {missing[0]}, only {', '.join([*fields][:30])}.")
-    if person and (own := fields[wanted[str(person)] or ""]).key is None:
-        raise Error(
-            f"{person} is {own.native}, and a person must be a whole number, plain text or a UUID. "
-            "Use a view that casts it to one."
-        )
+    for person in people:
+        if (own := fields[wanted[person] or ""]).key is None:
+            raise Error(
+                f"{person} is {own.native}, and a person must be a whole number, plain text or a UUID. "
+                "Use a view that casts it to one."
+            )
     given = {wanted[name]: facts for name, facts in extra.items()}
     columns, notes = tomlkit.table(), []
     for name, field in fields.items():

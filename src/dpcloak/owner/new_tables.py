@@ -1,6 +1,6 @@
 """From what the owner passes to `init` to each table's settings."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from dpcloak.catalog.model import find_name
@@ -9,14 +9,17 @@ from dpcloak.errors import Error, choices_hint
 
 def who_is_protected(
     names: Collection[str],
-    person: str | None,
+    person: str | Sequence[str] | None,
     one_row_per_person: bool | Collection[str],
     public: Collection[str],
     references: Mapping[str, str],
 ) -> dict[str, dict[str, Any]]:
-    if person is not None and not isinstance(person, str):
+    if isinstance(person, list | tuple) and len(person) == 2:
+        person = [*map(str, person)]
+    elif person is not None and not isinstance(person, str):
         raise Error(
-            "`person` is the name of one column. If it takes several to name a person, join them first."
+            "`person` is the name of one column, or the two ends of a graph's edges. If it takes several columns "
+            "to name a person, join them first."
         )
     if not isinstance(references, Mapping):
         raise Error('Give `references` as a dictionary, such as {"lines.order_id": "orders.id"}.')

@@ -90,7 +90,7 @@ def _settings(name: str, table: Mapping[Any, Any], given: Mapping[str, Any]) -> 
         raise Error(
             f"{name} names a person by {' and '.join(persons)} together. Join them into one column first."
         )
-    if persons and given.get("person") and not find_name(given["person"], persons):
+    if persons and given.get("person") and not find_name(str(given["person"]), persons):
         raise Error(f"The metadata says that the person in {name} is {persons[0]}. Leave out --person.")
     who = (
         {"person": persons[0]}

@@ -21,7 +21,7 @@ def one_row(connection: Connection, query: str) -> tuple[int, ...]:
 
 def about_people(connection: Connection, stored: str, table: Table) -> Iterator[str]:
     """Signs that the table's rows do not belong to people in the way that it declares."""
-    if person := table.person_column:
+    for person in table.person_columns:
         column = identifier(person)
         if table.columns[person].type is Type.TEXT:
             rounded = rf"regexp_full_match({column}, '\d[.,]\d+[eE]\+\d+|\d+\.0')"
@@ -30,7 +30,7 @@ def about_people(connection: Connection, stored: str, table: Table) -> Iterator[
                     f"Some values of {person}, such as {example}, look like identifiers that were turned into "
                     "numbers. A person with two spellings is protected only half as well. Export them as text."
                 )
-    elif table.one_row_per_person and not table.references:
+    if table.one_row_per_person and not (table.person or table.references):
         for name in (name for name in table.columns if _PERSON_NAMES.fullmatch(name_key(name))):
             if values := _repeated(connection, stored, identifier(name))[0]:
                 yield (

@@ -86,11 +86,11 @@ class Detection:
         raw: RawFile,
         layout: TextFormat,
         declared: Mapping[str, Type],
-        person: str | None,
+        people: Sequence[str],
     ) -> None:
         self.connection, self.raw, self.layout = connection, raw, layout
         self.declared = {raw.column(name).header: kind for name, kind in declared.items()}
-        self.person = raw.column(person).header if person else None
+        self.people = {raw.column(person).header for person in people}
         wanted = [
             raw.column(c.header)
             for c in raw.columns
@@ -122,11 +122,11 @@ class Detection:
     def _needed(self, text: _Text) -> float:
         if text.header in self.declared:
             return 1
-        return text.cells * (1 if text.header == self.person else _FITS)
+        return text.cells * (1 if text.header in self.people else _FITS)
 
     def _note_near_miss(self, text: _Text, what: str) -> None:
         most = max(text.readings.values(), default=0)
-        if text.cells / 2 < most < self._needed(text) and text.header != self.person:
+        if text.cells / 2 < most < self._needed(text) and text.header not in self.people:
             self.notes.append(
                 f"Column {text.header} is text, as only {most / text.cells:.0%} of its cells are {what}. If you set "
                 "its `type` in dpcloak.toml, the others become NULL."
@@ -152,7 +152,7 @@ class Detection:
                     "other columns or of `csv.decimal`. Save all numbers the same way, or correct the setting."
                 )
             whole = text.count(f"{parsing.number('v', mark, Type.INT)} IS NOT NULL") == text.readings[mark]
-            if text.header == self.person:
+            if text.header in self.people:
                 self.columns[text.header] = Detected(Type.INT if whole else Type.TEXT)
             else:
                 self.columns[text.header] = Detected(Type.INT if whole else Type.FLOAT)
@@ -178,7 +178,7 @@ class Detection:
     def _detect_dates(self) -> None:
         best: dict[str, list[str]] = {}
         for text in self._open_to(MOMENTS):
-            if text.header == self.person:
+            if text.header in self.people:
                 continue
             compact = ["%Y%m%d"] if text.header in self.declared else []
             options = ["", *filter(None, [self.layout.date_format]), *_DATE_FORMATS, *compact]
@@ -275,15 +275,15 @@ class Detection:
         return Detected(Type.TEXT, left_out_as=reason)
 
     def _remaining(self, column: RawColumn) -> Detected:
-        if column.header != self.person and (image := self._image(column)):
+        if column.header not in self.people and (image := self._image(column)):
             return image
-        if column.header != self.person and (length := self._array_length(column)):
+        if column.header not in self.people and (length := self._array_length(column)):
             return Detected(Type.ARRAY, length=length)
         if column.header in self.texts:
             text = self.texts[column.header]
             if text.cells and text.count("lower(v) IN ('true', 'false')") == text.cells:
                 return Detected(Type.BOOL)
-            return Detected(Type.TEXT, left_out_as=None if column.header == self.person else _personal(text))
+            return Detected(Type.TEXT, left_out_as=None if column.header in self.people else _personal(text))
         kind = parsing.stored_type(column)
         if kind is None:
             nested = column.type.endswith(("]", ")")) and not column.type.startswith("ENUM")
@@ -294,19 +294,19 @@ class Detection:
             Type.TIMESTAMP: (Type.DATE, "x = date_trunc('day', x)"),
         }
         if kind in plainer and (
-            kind is Type.TIMESTAMP or column.header == self.person or self.layout.header_row
+            kind is Type.TIMESTAMP or column.header in self.people or self.layout.header_row
         ):
             query = (
                 f"SELECT bool_and({plainer[kind][1]}) FROM (SELECT {column.sql} AS x FROM {self.raw.rows})"
             )
             kind = plainer[kind][0] if self.connection.execute(query).fetchall()[0][0] else kind
-        return Detected(Type.TEXT if column.header == self.person and kind is not Type.INT else kind)
+        return Detected(Type.TEXT if column.header in self.people and kind is not Type.INT else kind)
 
     def left_out_as(self, header: str) -> str | None:
         """Why a draft should not offer this column, if it should not."""
         if self.columns[header].type is None:
             return "holding uneven or very long lists, or other values that dpcloak cannot read"
-        if header != self.person and seems_personal(header) and not self.columns[header].shape:
+        if header not in self.people and seems_personal(header) and not self.columns[header].shape:
             return "likely to name or describe a person"
         return self.columns[header].left_out_as
 

@@ -115,7 +115,7 @@ def _about_shared_files(connection: Connection, raw: RawFile, table: Table, name
 
 
 def _cell(raw: RawFile, table: Table, name: str) -> str:
-    marks = parsing.missing_marks(table.columns[name], table.csv, is_person=name == table.person_column)
+    marks = parsing.missing_marks(table.columns[name], table.csv, is_person=name in table.person_columns)
     return parsing.cleaned(raw.column(name), marks)
 
 
@@ -149,7 +149,7 @@ def _stage(connection: Connection, raw: RawFile, table: Table, staging: str, not
     if kind not in ("parquet", "arrays"):
         connection.execute(f"CREATE TEMP TABLE {staging} AS FROM {rows}")
         rows = staging
-    if not (table.person or table.references) and kind in ("csv", "sheet"):
+    if not (table.person_columns or table.references) and kind in ("csv", "sheet"):
         _require_no_footer(connection, raw)
     if kind in ("json", "sheet") and table.csv.decimal == ",":
         _require_no_points(connection, raw, table)
@@ -219,7 +219,7 @@ def _about_cells(connection: Connection, rows: str, file: str, table: Table) -> 
             raise Error(f"{misfit} That is most of them. Correct its `type` in dpcloak.toml, or {setting}.")
         if bad:
             yield f"{misfit} They are NULL."
-        if name == table.person_column and good < total:
+        if name in table.person_columns and good < total:
             yield f"{file}: {total - good:,} rows have no {name}. They belong to nobody and are left out."
 
 
@@ -254,6 +254,8 @@ def _write(connection: Connection, rows: str, table: Table, target: Path) -> Non
         ending = "ORDER BY person"
     elif not table.public:
         columns.append(f"row_number() OVER () AS {identifier(ADDED_PERSON)}")
+        if ends := [f"v{list(table.columns).index(end)} IS NOT NULL" for end in table.ends]:
+            ending = f"WHERE {' AND '.join(ends)}"
     query = f"SELECT {', '.join(columns)} FROM ({rows}) {ending}"
     # Parquet's dictionaries do most of the shrinking, and even lz4 on top slows each query by a tenth.
     options = "FORMAT parquet, COMPRESSION uncompressed"

@@ -42,7 +42,7 @@ def check_private(reader: RemoteReader, name: str) -> TableReport:
     tests = {}
     for column, facts in table.columns.items():
         value, field = own.values[column], own.fields[column]
-        if column == table.person_column:
+        if column in table.person_columns:
             tests[f"rows have no {column}. They belong to nobody and are left out."] = f"{value} IS NULL"
         elif field.kind is not facts.type:
             misfit = f"{value} IS NULL AND {field.sql} IS NOT NULL"

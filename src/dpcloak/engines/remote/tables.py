@@ -68,7 +68,7 @@ class Bound:
 
 def bound(sql: RemoteDialect, catalog: Catalog, name: str, found: Found) -> Bound:
     table, fields, values = catalog.tables[name], {}, {}
-    keys = {table.person_column, table.reference_column, *catalog.parent_keys(name)}
+    keys = {*table.person_columns, table.reference_column, *catalog.parent_keys(name)}
     for column, facts in table.columns.items():
         if facts.date_format or table.csv.model_fields_set or table.sheet:
             raise Error(

@@ -1,0 +1,1 @@
+"""Node embeddings that protect an edge, and degrees that protect a node."""
