@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from dpcloak import mechanisms
     from dpcloak.answer import Answer, Receipt
     from dpcloak.client import connect
+    from dpcloak.releases.graph.release import Graph
     from dpcloak.releases.histogram.release import Histogram
+    from dpcloak.releases.images.release import Images
     from dpcloak.releases.map.release import Map
+    from dpcloak.releases.model.release import Model
     from dpcloak.releases.registry import methods
     from dpcloak.releases.result import Estimate
     from dpcloak.releases.series.release import Series
@@ -24,8 +27,11 @@ __all__ = [
     "BudgetExceeded",
     "Error",
     "Estimate",
+    "Graph",
     "Histogram",
+    "Images",
     "Map",
+    "Model",
     "Receipt",
     "Series",
     "SyntheticTable",
@@ -40,8 +46,11 @@ _LAZY = {
     "Answer": "answer",
     "Receipt": "answer",
     "Estimate": "releases.result",
+    "Graph": "releases.graph.release",
     "Histogram": "releases.histogram.release",
     "Map": "releases.map.release",
+    "Images": "releases.images.release",
+    "Model": "releases.model.release",
     "Series": "releases.series.release",
     "Vectors": "releases.vectors.release",
     "SyntheticTable": "releases.synthetic.release",

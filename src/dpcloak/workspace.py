@@ -1,11 +1,12 @@
 """The Python face of a workspace. The command line is a thin layer over it."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from dpcloak import answer as stored
 from dpcloak.answer import Answer
@@ -28,6 +29,7 @@ from dpcloak.sql.run import Price, explain, run
 
 if TYPE_CHECKING:
     from dpcloak.owner.init import LoadReport
+    from dpcloak.releases.model.release import Model
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None] | None
@@ -76,7 +78,7 @@ class Workspace:
         self,
         tables: Mapping[str, Any] | None = None,
         *,
-        person: str | None = None,
+        person: str | Sequence[str] | None = None,
         one_row_per_person: bool | Collection[str] = False,
         public: Collection[str] = (),
         references: Mapping[str, str] | None = None,
@@ -92,7 +94,9 @@ class Workspace:
         """Add `tables` to dpcloak.toml, complete that file, create the ledger if there is none, and load.
 
         Each table is a path, or a pandas, Polars or Arrow table. `public` names tables, and `one_row_per_person`
-        may. `references` is like {"lines.order_id": "orders.id"}. `columns` gives public facts by table and
+        may. Two columns as the `person` are the ends of a graph's edges.
+
+        `references` is like {"lines.order_id": "orders.id"}. `columns` gives public facts by table and
         column, such as {"visits": {"spend": {"min": 0, "max": 200}}}. `engine` is a new workspace's [engine]
         section; a table may then be the name of one of that engine's. The report is for the owner only.
         """
@@ -205,6 +209,27 @@ class Workspace:
         from dpcloak.releases import request
 
         return request.checked(self._curator(options.get("allowance"), table), kind, table, options).explain()
+
+    def train(
+        self, module: Any, table: str, *, fresh: bool = False, progress: _Progress = None, **options: Any
+    ) -> "Model":
+        """Train a torch module in place by DP-SGD, charged to the budget. If this is cut off, call it again.
+
+        `options` are the price, `target`, and those in docs/models.md.
+        """
+        from dpcloak.releases import request
+
+        order = request.own_training(self._curator(options.get("allowance"), table), module, table, options)
+        model = cast("Model", order.run(self._destination, fresh=fresh, progress=progress or _printed))
+        model.load_into(module)
+        return model
+
+    def explain_training(self, module: Any, table: str, **options: Any) -> dict[str, Any]:
+        """What `train` would cost, and its noise. It is free, and reads no private data."""
+        from dpcloak.releases import request
+
+        curator = self._curator(options.get("allowance"), table)
+        return request.own_training(curator, module, table, options).explain()
 
     def fetch_release(self, receipt_id: str) -> Any:
         """A release that was paid for earlier."""
@@ -366,3 +391,7 @@ def _by_name(tables: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 def _silent(stage: str) -> None:
     pass
+
+
+def _printed(stage: str) -> None:
+    print(stage, file=sys.stderr)

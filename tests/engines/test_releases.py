@@ -99,3 +99,10 @@ def test_arrays_of_any_shape_give_no_error(site, tmp_path):
     assert workspace.release("vectors", "t", epsilon=1e9, max_rows=1).mean == pytest.approx([1, 2], abs=0.01)
     release = protect_values(workspace).release("vectors", "t", epsilon=1e8, with_ids=True)
     assert release.squared_distance(0, 21).value == pytest.approx(1, abs=0.01)
+
+
+def test_a_model_is_trained_on_rows_that_stay_in_place(site, tmp_path):
+    workspace, rows = make_workspace(tmp_path, shop_rows(), on=site), shop_rows(50, 2)
+    options = {"target": "member", "columns": "region,units", "where": "member = (units > 4)", "steps": 60}
+    model = workspace.release("model", "t", epsilon=50, delta=1e-5, **options)
+    assert (model.predict(rows)["prediction"].to_numpy() == (rows["units"].to_numpy() > 4)).mean() > 0.95

@@ -1,7 +1,7 @@
 """Neighbour replay: run on a data set, then on a neighbour with every noisy output frozen.
 
 The second run must ask for the same draws, feed each an input within its declared sensitivity of the first
-run's, and give the same answer. All noise passes through `Meter`, so this covers any method.
+run's, and give the same answer. All noise passes through `Meter` or `StepMeter`, so this covers any method.
 """
 
 from unittest import mock
@@ -11,6 +11,7 @@ import pytest
 
 from dpcloak.answer import rows_of
 from dpcloak.curator.meter import Meter
+from dpcloak.curator.training import StepMeter
 from dpcloak.privacy.noise import Laplace
 
 
@@ -87,14 +88,27 @@ def _run(request, observe):
         }
         return observe(("keys", (selection, about), weights), select_keys(meter, selection, batches, *about))
 
-    with mock.patch.multiple(
-        Meter,
-        add_noise=on_noise,
-        choose=on_choice,
-        choose_each=on_choices,
-        select_keys=on_keys,
-        add_paid_noise=on_stream,
-        run=on_counts,
+    take, add_to_step = StepMeter.take, StepMeter.add_noise
+
+    def everybody(meter, people):
+        """The worst case: the added person is in every step."""
+        take(meter, people)
+        return np.arange(people)
+
+    def on_step(meter, total):
+        return observe(("step", (meter._mechanism, total.shape), total), add_to_step(meter, total))
+
+    with (
+        mock.patch.multiple(StepMeter, take=everybody, add_noise=on_step),
+        mock.patch.multiple(
+            Meter,
+            add_noise=on_noise,
+            choose=on_choice,
+            choose_each=on_choices,
+            select_keys=on_keys,
+            add_paid_noise=on_stream,
+            run=on_counts,
+        ),
     ):
         return request()
 
@@ -157,7 +171,13 @@ def _check_counts(mechanism, before, after):
         )
 
 
+def _check_step(_, before, after):
+    if not (distance := np.linalg.norm(after - before)) <= 1:
+        raise Leak(f"a step's sum moved by {distance} times the bound")
+
+
 _CHECKS = {
+    "step": _check_step,
     "stream": _check_noise,
     "counts": _check_counts,
     "noise": _check_noise,

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 from harness import servers
-from support import folder_of, make_mall, mall_tables, protect_values, set_limits, shop_rows
+from support import folder_of, make_mall, make_workspace, mall_tables, protect_values, set_limits, shop_rows
 
 import dpcloak
 from dpcloak import BudgetExceeded, Error
@@ -350,3 +350,23 @@ def test_the_owner_manages_analysts_from_the_command_line(cli, create):
     cli("serve", "--tls-cert", "x", *place, code=2)
     with pytest.raises(Error, match="protects one value"):
         protect_values(workspace).analysts.permit("ann", "t")
+
+
+def test_an_analyst_gets_a_model_and_leaves_no_checkpoint(tmp_path):
+    workspace = set_limits(make_workspace(tmp_path / "w", shop_rows()), release_seconds=20)
+    token = workspace.analysts.add("ann", epsilon=10, delta=1e-5)
+    with servers.served(folder_of(workspace)) as (url, _):
+        options = {
+            "target": "member",
+            "columns": "units",
+            "steps": 5,
+            "share": 0.5,
+            "out": tmp_path / "m.npz",
+        }
+        model = dpcloak.connect(url, token).release("model", "t", **options)
+        as_csv = http(url, token).get(f"/api/results/{model.receipt.id}?form=csv")
+    assert (
+        len(dpcloak.Model.load(tmp_path / "m.npz").predict({"units": [1, 2]})) == 2
+        and "accuracy" in as_csv.text
+    )
+    assert not (folder_of(workspace) / ".dpcloak" / "training").exists()

@@ -163,7 +163,9 @@ def test_declared_ranges_and_bins_hold_and_spikes_survive(create, delta):
 
 
 @pytest.mark.parametrize("people", [0, 1, 30])
-@pytest.mark.parametrize("method", [m for m in dpcloak.methods() if m["kind"] == "synthetic"], ids=lambda m: m["name"])
+@pytest.mark.parametrize(
+    "method", [m for m in dpcloak.methods() if m["kind"] == "synthetic"], ids=lambda m: m["name"]
+)
 def test_next_to_no_rows_give_an_ordinary_release(create, people, method):
     rows = shop_rows(30)
     rows = rows.filter(rows["person"].to_numpy() < people)

@@ -3,16 +3,24 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib.abc import MetaPathFinder
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-class _WithoutPandas(MetaPathFinder):
-    """pyarrow and DuckDB import pandas wherever it is installed. No command needs it, and it takes 0.4 s."""
+class _WithoutPandas(MetaPathFinder, Loader):
+    """pyarrow and DuckDB import pandas wherever it is installed. No command needs it, and it takes 0.4 s.
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
+    Only importing it fails. torch looks for it without importing it, and does not expect that to fail.
+    """
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == "pandas" else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        raise ModuleNotFoundError(name="pandas")
 
 
 def main() -> None:

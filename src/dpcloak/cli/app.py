@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books, release_kinds, releasing, serving
+from dpcloak.cli import allowances, asking, books, graphs, models, release_kinds, releasing, serving
 from dpcloak.cli.options import (
     FolderOption,
     Format,
@@ -210,6 +210,9 @@ app.command()(serving.serve)
 app.add_typer(serving.analyst, name="analyst")
 app.command()(serving.publish)
 app.command("owner-token")(serving.owner_token)
+for command in (graphs.graph, models.model, models.images):
+    releasing.app.command()(command)
+app.command()(models.predict)
 app.command()(releasing.sample)
 app.command()(releasing.compare)
 app.command()(releasing.methods)

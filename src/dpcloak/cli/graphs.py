@@ -16,10 +16,9 @@ from dpcloak.cli.options import (
     PlotOption,
     Share,
 )
-from dpcloak.cli.releasing import TableArgument, app, release
+from dpcloak.cli.releasing import TableArgument, release
 
 
-@app.command()
 def graph(
     table: TableArgument,
     out: OutOption = None,

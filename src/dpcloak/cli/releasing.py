@@ -1,5 +1,6 @@
 """The commands around releases: `release`, `sample`, `compare` and `methods`."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -95,6 +96,10 @@ def release(
         print_price(workspace, made.receipt)
         if kind in ("synthetic", "histogram", "map") or made.method == "moments":
             note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
+        if kind == "images":
+            note(f"More images are free: dpcloak sample {made.receipt.id} --rows N --out FILE.zip")
+        if kind == "model":
+            note(f"Using it is free: dpcloak predict {files['out'] or made.receipt.id} FILE")
         if options.get("live") and (about := made.to_dict())["closed_steps"] < about["steps"]:
             note("New steps are published by each `load`. Run this command again to fetch them, free.")
         return None
@@ -103,43 +108,60 @@ def release(
 def print_release(release: Any, style: Format | None, *, with_rows: bool = False) -> None:
     """One line on a release or, where no file gets them, its rows."""
     from dpcloak.answer import json_rows, rows_of
-    from dpcloak.cli.output import print_csv, print_json, print_records
+    from dpcloak.cli.output import print_json, print_records
 
     if style is Format.JSON:
         print_json(release.to_dict() | ({"rows": json_rows(rows_of(release.table))} if with_rows else {}))
-    elif with_rows and style is Format.CSV:
-        print_csv(
-            release.table.column_names,
-            (row for part in release.table.to_batches(10_000) for row in rows_of(part)),
+    elif with_rows and (style is Format.CSV or release.table.num_rows):
+        print_rows(
+            release.table, style, f"Write them all, free: dpcloak ledger show {release.receipt.id} --out FILE"
         )
-    elif with_rows and release.table.num_rows:
-        print_records(release.table.slice(0, _ROWS_SHOWN).to_pylist(), style)
-        if (more := release.table.num_rows - _ROWS_SHOWN) > 0:
-            note(
-                f"… and {more:,} more rows. Write them all, free: dpcloak ledger show {release.receipt.id} --out FILE"
-            )
     else:
         print_records([release._record()], style)
+    if remark := release._remark():
+        note(remark)
     for warning in release.warnings:
         note(f"Warning: {warning}")
 
 
+def print_rows(table: Any, style: Format | None, advice: str) -> None:
+    from dpcloak.answer import json_rows, rows_of
+    from dpcloak.cli.output import print_csv, print_json, print_records
+
+    if style is Format.JSON:
+        print_json({"columns": table.column_names, "rows": json_rows(rows_of(table))})
+    elif style is Format.CSV:
+        print_csv(table.column_names, (row for part in table.to_batches(10_000) for row in rows_of(part)))
+    else:
+        print_records(table.slice(0, _ROWS_SHOWN).to_pylist(), style)
+        if (more := table.num_rows - _ROWS_SHOWN) > 0:
+            note(f"… and {more:,} more rows. {advice}")
+
+
 def sample(
     receipt_id: Annotated[str, typer.Argument(metavar="ID", help="Of a release; see `dpcloak ledger`.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV or Parquet.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV or Parquet; for images, NPZ or ZIP.")],
     rows: _Rows = None,
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="Only rows that meet this condition.")
     ] = None,
+    label: Annotated[str | None, typer.Option(metavar="VALUE", help="Only images with this label.")] = None,
+    style: Annotated[int | None, typer.Option(metavar="N", help="For imdpgan: from 0 to 3.")] = None,
+    dials: Annotated[str | None, typer.Option(metavar="X,Y", help="For imdpgan: each from -1 to 1.")] = None,
     folder: FolderOption = None,
 ) -> None:
-    """Draw new rows from a synthetic table, a histogram, a map or vectors. This is free."""
+    """Draw new rows from a synthetic table, a histogram, a map or vectors, or new images. This is free."""
+    given = {"where": where, "label": label, "style": style, "dials": dials}
+    given = {name: own for name, own in given.items() if own is not None}
     with opened(folder) as workspace:
         with working("Drawing") as progress:
             made = workspace.fetch_release(receipt_id)
-            if where is not None and "report" not in made._FILES:
-                raise Error("Only a synthetic table can be drawn from with --where. Leave it out.")
-            made.save_sample(out, rows, progress=progress, **({} if where is None else {"where": where}))
+            if not hasattr(made, "save_sample"):
+                raise Error(f"Nothing can be drawn from a model. Try: dpcloak predict {receipt_id} FILE")
+            if unknown := given.keys() - inspect.signature(made.save_sample).parameters.keys():
+                kind = "a synthetic table" if (name := unknown.pop()) == "where" else "images"
+                raise Error(f"Only {kind} can be drawn from with --{name}. Leave it out.")
+            made.save_sample(out, rows, progress=progress, **given)
         note(f"Wrote {out}. Nothing was charged.")
 
 

@@ -31,10 +31,12 @@ _UNIT_NOTE = (
     "Protects one person with all their rows in all tables, whether present or absent. "
     "Only what dpcloak.toml states is treated as public."
 )
-_VALUE_NOTE = (
-    "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised by "
-    "its other values. Protecting k values together takes k times the ε, and more δ."
-)
+_WEAKER_NOTES = {
+    "value": "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised "
+    "by its other values. Protecting k values together takes k times the ε, and more δ.",
+    "edge": "Protects ONE EDGE, not a person. The nodes are public, and a node's edges as a whole are not hidden. "
+    "Protecting k edges together takes k times the ε, and more δ.",
+}
 
 
 class Attendant(Protocol):
@@ -95,7 +97,7 @@ class Curator:
         return {
             "epsilon": None if cost.rho else float(cost.epsilon),
             "delta": float(cost.delta),
-            "rho": float(terms.allotment.total) if terms.concentrated else None,
+            "rho": float(terms.rho) if terms.rho else None,
             "allowance": self.allowance,
             "affordable": not closed and self.account.left.covers(cost),
         }
@@ -103,6 +105,10 @@ class Curator:
     def replay_key(self, shape: object, price: object) -> str:
         """Names a request by public facts alone. Never by the data, whose changes would then show."""
         return self._shape_key(shape) + digest(canonical([price, self.load.number, self.load.snapshot]))[:32]
+
+    def run_key(self, shape: object, price: object) -> str:
+        """Likewise, for a run that may go on after a later `load`."""
+        return self._shape_key(shape) + digest(canonical(price))[:16]
 
     def _shape_key(self, shape: object) -> str:
         return digest(canonical([shape, self.allowance, self.snapshot.catalog.fingerprint()]))[:32]
@@ -131,12 +137,14 @@ class Curator:
         asked: Asked,
         *,
         one_pass: bool = False,
+        resumable_as: str | None = None,
     ) -> list[Answer]:
         """The charge is on disk before `method` can read anything, and is never refunded.
 
         `one_pass` says that `method` reads what was asked just once, which spares some engines a copy.
+        `resumable_as` is the id under which it is charged once, however often it is cut off.
         """
-        answers = self.charged(request, terms, method, asked, one_pass=one_pass)
+        answers = self.charged(request, terms, method, asked, one_pass=one_pass, resumable_as=resumable_as)
         if self.attendant:
             self.attendant.finished()
         if self.ledger.keep_answer(request_id := answers[0].receipt.id, replay_key, stored.dumps(answers)):
@@ -152,14 +160,21 @@ class Curator:
         *,
         one_pass: bool,
         usage: Usage | None = None,
+        resumable_as: str | None = None,
     ) -> list[Answer]:
         """Answers that must not be shown before they are kept."""
         if self.attendant:
             self.attendant.admit(asked)
         with self.opened(asked, one_pass=one_pass) as source:
-            given = self.attendant.request_id if self.attendant else None
+            given = self.attendant.request_id if self.attendant else resumable_as
             request_id = self.ledger.charge(
-                terms.cost, request, self.state, self.allowance, self._own_budget, given
+                terms.cost,
+                request,
+                self.state,
+                self.allowance,
+                self._own_budget,
+                given,
+                any_retries=not self.attendant,
             )
             if self.attendant:
                 self.attendant.charged()
@@ -185,20 +200,21 @@ class Curator:
         cost = terms.cost
         subject = f"all answers of the allowance {self.allowance}" if cost.rho else "this answer alone"
         meaning = in_plain_words(f"From {subject}", self.account.guarantee if cost.rho else cost)
-        others = map(not_covered, self.apart)
+        others, catalog = map(not_covered, self.apart), self.snapshot.catalog
+        unit = catalog.tables[catalog.table_apart].unit if catalog.table_apart else "person"
         return Receipt(
             id=request_id,
             epsilon=None if cost.rho else float(cost.epsilon),
             delta=float(cost.delta),
-            rho=float(terms.allotment.total) if terms.concentrated else None,
+            rho=float(terms.rho) if terms.rho else None,
             allowance=self.allowance,
-            unit="value" if self._own_budget else "person",
+            unit=unit,
             steps=[],
             data_as_of=self.data_as_of,
             replayed=False,
             mock=False,
-            notes=[_VALUE_NOTE, *others]
-            if self._own_budget
+            notes=[_WEAKER_NOTES[unit], *others]
+            if unit in _WEAKER_NOTES
             else [_UNIT_NOTE, meaning, CLIPPING_NOTE, *others],
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,14 @@ import pyarrow as pa
 from dpcloak.curator import choices
 from dpcloak.curator.meter import Meter, Overdraft
 from dpcloak.curator.private_counts import PrivateCounts
+from dpcloak.curator.private_examples import PrivateExamples
 from dpcloak.curator.private_records import PrivateRecords
 from dpcloak.curator.private_steps import Course, PrivateSteps, pay_for
 from dpcloak.curator.private_values import PrivateValues
 from dpcloak.curator.private_vectors import PrivateVectors
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.connection import ARROW_TYPES
+from dpcloak.engines.examples import Encode, Examples
 from dpcloak.engines.reader import Reader
 from dpcloak.engines.running import Usage
 from dpcloak.engines.sources import records_of
@@ -27,6 +29,10 @@ from dpcloak.plan.expression import Expr
 from dpcloak.plan.frames import Vector
 from dpcloak.plan.noisy import Noisy
 from dpcloak.privacy.selection import KeySelection
+
+if TYPE_CHECKING:
+    from dpcloak.curator.private_gradients import PrivateGradients
+    from dpcloak.curator.training import StepMeter
 
 
 class PrivateCells:
@@ -71,6 +77,17 @@ class PrivateCells:
 
     def vectors(self, vector: Vector, cap: int) -> PrivateVectors:
         return PrivateVectors(records_of(self._reader, self.spec.rows, cap), vector, self._meter, cap)
+
+    def examples(self, values: Sequence[Expr], encode: Encode, cap: int) -> PrivateExamples:
+        return PrivateExamples(Examples.read(self._reader, self.spec.rows, values, encode), self._meter, cap)
+
+    def training(
+        self, values: Sequence[Expr], encode: Encode, steps: "StepMeter", most_examples: int
+    ) -> tuple["PrivateGradients", PrivateExamples]:
+        from dpcloak.curator.private_gradients import PrivateGradients
+
+        examples = Examples.read(self._reader, self.spec.rows, values, encode)
+        return PrivateGradients(examples, steps, most_examples), PrivateExamples(examples, self._meter, 1)
 
     def values(self, value: Expr) -> PrivateValues:
         self._require_public_keys()

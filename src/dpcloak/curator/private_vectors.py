@@ -31,7 +31,7 @@ from dpcloak.privacy.noise import Integers
 OCTAVES = np.arange(-40, 63)
 MOST_NUMBERS = 2**26
 """In a release with a row for each row."""
-_SUM_GRID, _PRODUCT_GRID = 2**30, 2**17
+SUM_GRID, _PRODUCT_GRID = 2**30, 2**17
 _LEVELS = 32 * STEPS_PER_OCTAVE
 
 
@@ -50,12 +50,7 @@ class PrivateVectors:
     def _noisy(
         self, exact: Integers, length: int, entries: int, step: float, share: Fraction, purpose: str
     ) -> Noisy:
-        """A whole row adds a vector of L2 norm at most `length`, whose L1 norm is at most √entries times that."""
-        squared = (self._cap * (length + 1)) ** 2
-        noise = self.allotment.noise(
-            share, squared if self.allotment.concentrated else math.isqrt(squared * entries)
-        )
-        return Noisy.measured(self._meter.add_noise(noise, exact, purpose, self._cap), noise, step)
+        return noisy_sum(self._meter, self._cap, exact, length, entries, step, share, purpose)
 
     def sizes(self, share: Fraction, purpose: str) -> Noisy:
         """For each column, or for an array's largest entry: the rows whose size is just below each of 2^OCTAVES."""
@@ -99,22 +94,38 @@ class PrivateVectors:
         exact = np.zeros(frame.size, dtype=object)
         for rows, weights in self._batches():
             exact += (
-                _shortened(frame.place(rows), radius, weights * (_SUM_GRID / ROW_WEIGHT))
+                shortened(frame.place(rows), radius, weights * (SUM_GRID / ROW_WEIGHT))
                 .sum(axis=0)
                 .astype(np.int64)
             )
-        return self._noisy(exact, _SUM_GRID, frame.size, radius / _SUM_GRID, share, purpose)
+        return self._noisy(exact, SUM_GRID, frame.size, radius / SUM_GRID, share, purpose)
 
     def products(self, frame: Frame, radius: float, share: Fraction, purpose: str) -> Noisy:
         """The upper triangle of the sum of each row times itself. Its L2 norm is at most the row's, squared."""
         upper = np.triu_indices(frame.size)
         exact = np.zeros(len(upper[0]), dtype=object)
         for rows, weights in self._batches():
-            steps = _shortened(frame.place(rows), radius, np.sqrt(weights / ROW_WEIGHT) * _PRODUCT_GRID)
+            steps = shortened(frame.place(rows), radius, np.sqrt(weights / ROW_WEIGHT) * _PRODUCT_GRID)
             exact += (steps.T @ steps)[upper].astype(np.int64)  # below 2^53, so exact
         # The triangle adds up to (L1² + L2²) / 2 in size.
         entries = math.ceil((frame.size + 1) ** 2 / 4)
         return self._noisy(exact, _PRODUCT_GRID**2, entries, (radius / _PRODUCT_GRID) ** 2, share, purpose)
+
+
+def noisy_sum(
+    meter: Meter,
+    cap: int,
+    exact: Integers,
+    length: int,
+    entries: int,
+    step: float,
+    share: Fraction,
+    purpose: str,
+) -> Noisy:
+    """A whole row adds a vector of L2 norm at most `length`, whose L1 norm is at most √entries times that."""
+    squared, allotment = (cap * (length + 1)) ** 2, meter.allotment
+    noise = allotment.noise(share, squared if allotment.concentrated else math.isqrt(squared * entries))
+    return Noisy.measured(meter.add_noise(noise, exact, purpose, cap), noise, step)
 
 
 def noisy_rows(
@@ -144,10 +155,10 @@ def noisy_rows(
     return replace(noisy, values=noisy.values[order]), named
 
 
-def _lengths(steps: Whole) -> Floats:
+def _lengths(steps: Whole | Floats) -> Floats:
     return np.asarray(np.sqrt((steps * steps).sum(axis=1)))
 
 
-def _shortened(steps: Whole, radius: float, lengths: Integers) -> Floats:
+def shortened(steps: Whole | Floats, radius: float, lengths: Integers) -> Floats:
     """Whole numbers, in units in which the radius is each row's entry of `lengths`."""
     return np.asarray(np.trunc(steps * (lengths / np.maximum(_lengths(steps), radius))[:, None]))

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from dpcloak.catalog.servers import LedgerLink
 from dpcloak.errors import BudgetExceeded, Error
-from dpcloak.ledger.entries import Json, State, canonical, cost_json, digest
+from dpcloak.ledger.entries import Json, State, canonical, cost_from, cost_json, digest
 from dpcloak.ledger.memory import Memory
 from dpcloak.ledger.sqlite import SqliteStore
 from dpcloak.ledger.store import Damaged, Store, Transaction, answers, entries, of_kind
@@ -82,11 +82,13 @@ class Ledger:
         allowance: str | None = None,
         table: str | None = None,
         request_id: str | None = None,
+        *,
+        any_retries: bool = False,
     ) -> str:
         """Check and debit in one durable transaction. `seen` is the state that the request was planned in.
 
         `table` is one that has a budget of its own. A `request_id` that was charged before, and was cut off with
-        nothing shown, runs again on that charge.
+        nothing shown, runs again on that charge: a few times or, for the owner's own runs, as often as it takes.
         """
         with self.locked() as transaction:
             state = transaction.state
@@ -95,7 +97,7 @@ class Ledger:
             if state.access.holder(allowance) != seen.access.holder(allowance):
                 raise Error("Your access changed during this request. Nothing was charged; ask again.")
             if request_id and (earlier := transaction.read_entries(entries.c.request_id == request_id)):
-                _require_repeatable(earlier, cost, request, allowance, state)
+                _require_repeatable(earlier, any_retries, cost, request, allowance, state)
                 transaction.append("retry", id=request_id)
                 return request_id
             require_affordable(cost, state, allowance, table)
@@ -129,6 +131,15 @@ class Ledger:
             row = {"number": transaction.number, "replay_key": replay_key, "content": content}
             transaction.connection.execute(answers.insert(), row)
         return True
+
+    def unanswered(self, request_id: str) -> Cost | None:
+        """Its charge, if it has surely shown nothing. A restored backup may lack an answer that was shown."""
+        with self.locked() as transaction:
+            first, *later = transaction.read_entries(entries.c.request_id == request_id) or [{}]
+            if not first or any(entry["kind"] != "retry" for entry in later):
+                return None
+            restored = transaction.read_entries(entries.c.number > first["number"], of_kind("restore"))
+        return None if restored else cost_from(first["cost"])
 
     def has_ended(self, request_id: str) -> bool:
         with self.locked() as transaction:
@@ -213,14 +224,14 @@ def append_grant(transaction: Transaction, name: str, cost: Cost, **facts: str) 
 
 
 def _require_repeatable(
-    earlier: list[Json], cost: Cost, request: Json, allowance: str | None, state: State
+    earlier: list[Json], any_retries: bool, cost: Cost, request: Json, allowance: str | None, state: State
 ) -> None:
     first, *later = earlier
     same = canonical(first["request"]) == canonical(request) and first.get("allowance") == allowance
     if (
         not same
         or first["cost"] != cost_json(cost)
-        or len(later) >= _MOST_RETRIES
+        or (len(later) >= _MOST_RETRIES and not any_retries)
         or any(e["kind"] != "retry" for e in later)
     ):
         raise Error(

@@ -1,8 +1,6 @@
 """The owner's exact comparison of a synthetic table with the real one. It lies outside the guarantee."""
 
 import itertools
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +8,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dpcloak import pages
-from dpcloak.catalog.model import MOMENTS, NUMBERS, Column, find_name
+from dpcloak.catalog.model import MOMENTS, NUMBERS, Column
 from dpcloak.engines.connection import ARROW_TYPES, connect, identifier
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
-from dpcloak.output import FORMULA
 from dpcloak.owner import in_place
 from dpcloak.owner.folder import Folder
-from dpcloak.owner.frames import as_arrow
-from dpcloak.owner.init import NewTable, init
+from dpcloak.owner.given import read_given
 from dpcloak.plan.coding import Codes, Leaves, from_axis, on_axis
 
 CONFIDENTIAL = (
@@ -110,38 +104,14 @@ def summary(result: dict[str, Any]) -> str:
 
 
 def _read(given: Any, columns: dict[str, Column], name: str) -> tuple[pa.Table, list[str]]:
-    """Loaded like any file of the owner's: once to see its header, and once with the real table's types."""
-    with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(given, str | os.PathLike):
-            if not (path := Path(given).expanduser()).is_file():
-                raise Error(f"There is no file {given}.")
-        else:
-            pq.write_table(as_arrow("synthetic", given), path := Path(scratch, "synthetic.parquet"))
-
-        def loaded(place: str, settings: dict[str, Any]) -> tuple[Snapshot, list[str]]:
-            folder, table = (
-                Folder(Path(scratch, place)),
-                NewTable("rows", str(path), {"public": True} | settings),
-            )
-            notes = init(folder, [table], 1, None, lambda _: None).tables[0].notes
-            return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1], notes
-
-        header = loaded("header", {})[0].catalog.tables["rows"].columns
-        shared = {c: found for c in columns if (found := find_name(c, header) or find_name(f"'{c}", header))}
-        if not shared:
-            raise Error(f"{path.name} has no column of the table {name}. Check both names.")
-        types = {found: {"type": str(columns[c].type)} for c, found in shared.items()}
-        typed, notes = loaded("typed", {"columns": types})
-        rows = _rows(typed, "rows", list(types))
-    notes = [note for note in notes if note.startswith(path.name)]
-    if unmatched := [found for found in header if found not in types]:
-        notes.append(f"Not compared, since {name} has no such column to release: {', '.join(unmatched)}.")
-    # Without the apostrophes that keep spreadsheets from running text.
-    texts = (
-        pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
-        for c in rows.columns
-    )
-    return pa.table([*texts], names=list(shared)), notes
+    rows, notes, others = read_given(given, columns)
+    if not rows.num_columns:
+        raise Error(f"The synthetic rows have no column of the table {name}. Check both names.")
+    if others:
+        notes.append(f"Not compared, since {name} has no such column to release: {', '.join(others)}.")
+    if len(rows) > _MOST_ROWS:
+        rows = rows.take(np.random.default_rng().choice(len(rows), _MOST_ROWS, replace=False))
+    return rows, notes
 
 
 def _rows(snapshot: Snapshot, table: str, columns: list[str]) -> pa.Table:

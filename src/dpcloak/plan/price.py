@@ -36,6 +36,11 @@ class Terms:
     def allotment(self) -> Allotment:
         return Allotment.within(self.cost, concentrated=self.concentrated, selects_keys=self.selects_keys)
 
+    @property
+    def rho(self) -> Fraction | None:
+        """That of the whole request, if it has one."""
+        return self.allotment.total if self.concentrated else None
+
 
 @dataclass(frozen=True, eq=False)
 class Lane:

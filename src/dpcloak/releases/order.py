@@ -9,7 +9,7 @@ from dpcloak.curator.curator import Curator
 from dpcloak.curator.session import Session
 from dpcloak.engines.reader import Asked
 from dpcloak.plan.price import Offer, Terms
-from dpcloak.releases.result import Destination, Measured, Progress, Release
+from dpcloak.releases.result import Destination, Progress, Release, Stored
 from dpcloak.releases.stored import Findings
 from dpcloak.releases.subject import Subject
 
@@ -28,9 +28,9 @@ class Order(ABC):
 
 
 @dataclass(frozen=True)
-class Job(Order):
+class Planned(Order):
     kind: ClassVar[str]
-    result: ClassVar[type[Measured]]
+    result: ClassVar[type[Stored]]
     subject: Subject
 
     @property
@@ -45,12 +45,6 @@ class Job(Order):
     def outlook(self, terms: Terms) -> dict[str, Any]:
         """For `explain`: public facts, among them `notes` in plain words."""
 
-    @abstractmethod
-    def measure(self, session: Session, progress: Progress) -> Findings: ...
-
-    def prepare(self, progress: Progress) -> None:
-        """Long public work, which is done before the charge so that interrupting it costs nothing."""
-
     @property
     def request(self) -> dict[str, Any]:
         return {"kind": self.kind, "method": self.method, **self.subject.shape, **self.shape}
@@ -64,11 +58,22 @@ class Job(Order):
         self.curator.require_supported(self.asked)
         return self.curator.quote(terms) | {"kind": self.kind, "method": self.method} | self.outlook(terms)
 
+    def labelled(self, found: Findings) -> Findings:
+        found.about = {"kind": self.kind, "method": self.method, "table": self.subject.name} | found.about
+        return found
+
+
+@dataclass(frozen=True)
+class Job(Planned):
+    @abstractmethod
+    def measure(self, session: Session, progress: Progress) -> Findings: ...
+
+    def prepare(self, progress: Progress) -> None:
+        """Long public work, which is done before the charge so that interrupting it costs nothing."""
+
     def answers(self, session: Session, progress: Progress) -> list[Answer]:
         progress("Reading the rows")
-        found = self.measure(session, progress)
-        found.about = {"kind": self.kind, "method": self.method, "table": self.subject.name} | found.about
-        return [found.answer(session.receipt())]
+        return [self.labelled(self.measure(session, progress)).answer(session.receipt())]
 
     def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> Release:
         curator = self.curator

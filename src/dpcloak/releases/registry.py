@@ -22,6 +22,8 @@ _CHOOSING = "Hay, Machanavajjhala, Miklau, Chen and Zhang 2016, Principled Evalu
 _GRIDS = "Qardaji, Yang and Li 2013, Differentially Private Grids for Geospatial Data"
 _SPATIAL = "Cormode, Procopiuc, Srivastava, Shen and Yu 2012, Differentially Private Spatial Decompositions"
 _TRAFFIC = "Fan, Xiong and Sunderam 2013, Differentially Private Multi-dimensional Time Series Release"
+_DP_SGD = "Abadi and others 2016, Deep Learning with Differential Privacy"
+_FLIPPING = "After Warner 1965, Randomized Response"
 _PROJECTING = "Kenthapadi, Korolova, Mironov and Mishra 2013, Privacy via the Johnson-Lindenstrauss Transform"
 
 # The first of each kind is its default.
@@ -72,9 +74,25 @@ _REFERENCES = {
         "compressed-sensing": "Li, Zhang, Winslett and Yang 2011, Compressive Mechanism",
         "dppro": "After Xu, Ren, Zhang, Qin and Ren 2017, DPPro",
     },
+    "model": {"auto": _DP_SGD, "linear": _DP_SGD, "mlp": _DP_SGD},
+    "images": {
+        "mixture": "After Dwork, Talwar, Thakurta and Zhang 2014, Analyze Gauss",
+        "dpgan": "Xie, Lin, Wang, Wang and Zhou 2018, Differentially Private Generative Adversarial Network; Bie, "
+        "Kamath and Zhang 2023, Private GANs, Revisited",
+        "imdpgan": "Gupta, Buduru and Kumaraguru 2020, imdpGAN",
+    },
+    "graph": {
+        "auto": _FLIPPING,
+        "spectral": _FLIPPING,
+        "ppgd": "After Zhang and Ni 2019, Graph Embedding Matrix Sharing With Differential Privacy",
+        "degrees": "After Day, Li and Lyu 2016, Publishing Graph Degree Distribution with Node Differential Privacy",
+    },
+}
+_WEAKER_UNITS = {("vectors", "dppro"): "value"} | {
+    ("graph", own): "edge" for own in ("auto", "spectral", "ppgd")
 }
 METHODS = tuple(
-    Method(kind, name, "value" if name == "dppro" else "person", not place, reference)
+    Method(kind, name, _WEAKER_UNITS.get((kind, name), "person"), not place, reference)
     for kind, named in _REFERENCES.items()
     for place, (name, reference) in enumerate(named.items())
 )

@@ -14,10 +14,11 @@ from dpcloak.releases.registry import find_method
 from dpcloak.releases.result import Destination, FilePath, Progress, Release
 from dpcloak.releases.stored import kind_of
 
-_COMMON = ("epsilon", "delta", "share", "allowance", "method")
+_PRICE = ("epsilon", "delta", "share", "allowance")
 _RESULTS = {"synthetic": "SyntheticTable"} | {
-    kind: kind.title() for kind in ("histogram", "map", "series", "vectors")
+    kind: kind.title() for kind in ("histogram", "map", "series", "vectors", "graph", "model", "images")
 }
+_READER_OF_UNIT = {"value": "vectors", "edge": "graph"}
 
 
 def _result(kind: str) -> type[Release]:
@@ -38,19 +39,37 @@ def take_files(kind: str, options: dict[str, Any], destination: Destination) -> 
 def checked(curator: Curator, kind: str, table: str, options: Mapping[str, Any]) -> Order:
     method = find_method(kind, options.get("method"))
     module = import_module(f"dpcloak.releases.{kind}.run")
-    known = [*_COMMON, *(field.name for field in fields(module.Settings))]
+    options = {name: own for name, own in options.items() if name != "method"}
+    order: Callable[..., Order] = module.order
+    return order(curator, table, method.name, *_parsed(curator, kind, module.Settings, options))
+
+
+def own_training(curator: Curator, module: object, table: str, options: Mapping[str, Any]) -> Order:
+    """It takes code, so it is no kind of release, and the server cannot reach it."""
+    from dpcloak.releases.training.job import require_training
+
+    require_training()
+    from dpcloak.releases.model import own
+
+    return own.order(curator, module, table, *_parsed(curator, "model", own.Settings, options))
+
+
+def _parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, Any]) -> tuple[Offer, Any]:
+    known = [*_PRICE, *(field.name for field in fields(settings))]
     if unknown := sorted(options.keys() - known):
         raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], known)}")
     epsilon, delta, share = map(options.get, ("epsilon", "delta", "share"))
     if (epsilon is None) == (share is None):
         raise Error("Give one price: --epsilon E, such as 1, or --share S, such as 0.5.")
-    if (apart := curator.snapshot.catalog.table_apart) and kind != "vectors":
+    catalog = curator.snapshot.catalog
+    if (apart := catalog.table_apart) and kind != (
+        reader := _READER_OF_UNIT[unit := catalog.tables[apart].unit]
+    ):
         raise Error(
-            f"The table {apart} protects one value, not a person, so only `release vectors` can read it."
+            f"The table {apart} protects one {unit}, not a person, so only `release {reader}` can read it."
         )
-    settings = module.Settings(**{k: v for k, v in options.items() if k not in _COMMON and v is not None})
-    order: Callable[..., Order] = module.order
-    return order(curator, table, method.name, Offer.checked(curator.account, epsilon, delta, share), settings)
+    given = settings(**{k: v for k, v in options.items() if k not in _PRICE and v is not None})
+    return Offer.checked(curator.account, epsilon, delta, share), given
 
 
 def delivered(

@@ -68,6 +68,10 @@ class Release(Tabular, ABC):
     def _record(self) -> dict[str, Any]:
         """One line for the command line."""
 
+    def _remark(self) -> str:
+        """What the command line says after that."""
+        return ""
+
     def __repr__(self) -> str:
         warnings = (f"Warning: {warning}" for warning in self.warnings)
         return "\n".join([self._summary(), *warnings, price_line(self.receipt)])
@@ -87,10 +91,9 @@ class Release(Tabular, ABC):
             )
 
 
-class Measured(Release):
-    """A release that is kept as `Findings`, and can draw itself."""
+class Stored(Release):
+    """A release that is kept as `Findings`."""
 
-    _FILES: ClassVar = {"out": TABLE_SUFFIXES, "plot": PICTURE_SUFFIXES}
     confidence = CONFIDENCE
 
     def __init__(self, answers: list[Answer], destination: Destination) -> None:
@@ -99,12 +102,47 @@ class Measured(Release):
         self._about = self._found.about
         self.method: str = self._about["method"]
 
-    @abstractmethod
-    def _draw(self, path: Path) -> None: ...
-
     def _facts(self) -> dict[str, Any]:
         """Those of its kind, for `to_dict`."""
         return {}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--format json` prints. The rows are not in it."""
+        return {
+            **{key: self._about[key] for key in ("kind", "method", "table")},
+            "columns": self.table.column_names,
+            "row_count": self.table.num_rows,
+            **self._facts(),
+            "confidence": self.confidence,
+            "warnings": self.warnings,
+            "receipt": asdict(self.receipt),
+        }
+
+    def _summary(self) -> str:
+        about = self._about
+        return f"The {about['kind']} of {about['table']} by {self.method}, in {self.table.num_rows:,} rows"
+
+    def _record(self) -> dict[str, Any]:
+        return {
+            "id": self.receipt.id,
+            "table": self._about["table"],
+            "method": self.method,
+            "rows": len(self.table),
+        }
+
+    def _caption(self, uncertainty: str) -> str:
+        receipt = self.receipt
+        price = price_text(receipt.epsilon, receipt.delta, receipt.rho, None)
+        return f"{uncertainty} Method {self.method}, {price}, protecting one {receipt.unit}."
+
+
+class Measured(Stored):
+    """One whose result is rows, and that can draw itself."""
+
+    _FILES: ClassVar = {"out": TABLE_SUFFIXES, "plot": PICTURE_SUFFIXES}
+
+    @abstractmethod
+    def _draw(self, path: Path) -> None: ...
 
     def _drawn(self, rows: int, rng: np.random.Generator) -> pa.Table:
         raise Error(
@@ -136,35 +174,6 @@ class Measured(Release):
     def save_plot(self, path: FilePath) -> None:
         """Draw it as PNG, SVG or PDF, by the path's suffix."""
         self._draw(self._destination(path, PICTURE_SUFFIXES))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--format json` prints. The rows are not in it."""
-        return {
-            **{key: self._about[key] for key in ("kind", "method", "table")},
-            "columns": self.table.column_names,
-            "row_count": self.table.num_rows,
-            **self._facts(),
-            "confidence": self.confidence,
-            "warnings": self.warnings,
-            "receipt": asdict(self.receipt),
-        }
-
-    def _summary(self) -> str:
-        about = self._about
-        return f"The {about['kind']} of {about['table']} by {self.method}, in {self.table.num_rows:,} rows"
-
-    def _record(self) -> dict[str, Any]:
-        return {
-            "id": self.receipt.id,
-            "table": self._about["table"],
-            "method": self.method,
-            "rows": len(self.table),
-        }
-
-    def _caption(self, uncertainty: str) -> str:
-        receipt = self.receipt
-        price = price_text(receipt.epsilon, receipt.delta, receipt.rho, None)
-        return f"{uncertainty} Method {self.method}, {price}, protecting one {receipt.unit}."
 
     def _count(self, rows: int | None) -> int:
         return whole(rows, "rows", 1, MAX_ROWS) or min(max(round(self._usual_rows()), 1), MAX_ROWS)

@@ -23,11 +23,14 @@ class Findings:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
-    def answer(self, receipt: Receipt) -> Answer:
+    def dumps(self) -> bytes:
         file, header = io.BytesIO(), json.dumps({"format": RELEASE_FORMAT, **self.about}).encode()
         arrays: dict[str, Any] = {"header": np.frombuffer(header, np.uint8), **self.arrays}
         np.savez(file, **arrays)
-        return Answer(pa.table({}), {}, self.warnings, receipt, file.getvalue())
+        return file.getvalue()
+
+    def answer(self, receipt: Receipt) -> Answer:
+        return Answer(pa.table({}), {}, self.warnings, receipt, self.dumps())
 
     @classmethod
     def of(cls, answer: Answer) -> "Findings":

@@ -21,6 +21,7 @@ from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger.entries import cost_from
 from dpcloak.output import write_csv
 from dpcloak.releases import request
+from dpcloak.releases.files import write_table
 from dpcloak.server import cores, effort
 from dpcloak.server.messages import Json, Refusal
 from dpcloak.workspace import Workspace
@@ -139,7 +140,10 @@ def _result(asking: _Asking, body: Json) -> bytes:
             raise Error(
                 f"A download has up to {MAX_CSV_CELLS:,} cells. Fetch this one with dpcloak.connect()."
             )
-        release.save(file)
+        if ".csv" in release._FILES["out"]:
+            release.save(file)
+        else:
+            write_table(file, release.table.schema, [release.table])
         return file.read_bytes()
 
 

@@ -41,6 +41,8 @@ def load_table(
     progress: Callable[[str], None] = lambda _: None,
 ) -> TableReport:
     table = snapshot.catalog.tables[name]
+    # Predictions are matched to a file's rows by their order.
+    connection.execute(f"SET preserve_insertion_order = {table.public}")
     staged = []
     notes: list[str] = []
     for index, path in enumerate(source_files(folder, table.source)):
@@ -91,8 +93,9 @@ def _with_pixels(
                 connection, cells, raw.path, name, column.shape, scratch, progress
             )
             rows = (
-                f"(SELECT * EXCLUDE (path) FROM (SELECT *, {path} AS path FROM {rows}) "
-                f"LEFT JOIN {files} AS files(path, pixels{index}) USING (path))"
+                f"(SELECT * EXCLUDE (path, place) FROM (SELECT *, {path} AS path, row_number() OVER () AS place "
+                f"FROM {rows}) LEFT JOIN {files} AS files(path, pixels{index}) USING (path)"
+                f"{' ORDER BY place' * table.public})"
             )
             notes += [*misfits, *_about_shared_files(connection, raw, table, name)]
     return replace(raw, rows=rows)

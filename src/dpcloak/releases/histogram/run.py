@@ -108,7 +108,9 @@ def order(curator: Curator, table: str, method: str, offer: Offer, settings: Set
     if not (columns := named_columns(settings.columns, catalog.tables[name].columns)):
         raise Error("Name the columns to count by, as in --columns age,sex.")
     if arrays := [own for own in columns if own not in catalog.tables[name].scalars]:
-        raise Error(f"{arrays[0]} is an array, which has no cells. Use `release vectors`.")
+        raise Error(
+            f"{arrays[0]} is an array or an image, which has no cells. Use `release vectors` or `images`."
+        )
     subject = Subject.checked(catalog, name, columns, settings.where, settings.max_rows)
     domain = Domain.checked(curator, subject, columns, settings.bins)
     if method == "auto":

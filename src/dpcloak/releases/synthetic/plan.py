@@ -105,7 +105,7 @@ def plan_synthesis(catalog: Catalog, tables: PublicTables, wanted: str, settings
             f"{len(names)}. Pick them with --columns."
         )
     stored = {c: column(f"c{index}", table.columns[c].type) for index, c in enumerate(names)}
-    sources = tuple(_source(c, table.columns[c], stored[c], catalog, tables) for c in names)
+    sources = tuple(source_of(c, table.columns[c], stored[c], catalog, tables) for c in names)
     if named is None:
         _require_modelled(sources)
     kinds = {source.name: source.facts.type for source in sources}
@@ -155,7 +155,7 @@ def _require_modelled(sources: Sequence[Source]) -> None:
         )
 
 
-def _source(name: str, facts: Column, stored: Expr, catalog: Catalog, tables: PublicTables) -> Source:
+def source_of(name: str, facts: Column, stored: Expr, catalog: Catalog, tables: PublicTables) -> Source:
     kind = ARROW_TYPES[facts.type]
     if facts.bins and (facts.type not in NUMBERS + MOMENTS or len(facts.bins) >= MAX_DECLARED_BINS):
         raise Error(

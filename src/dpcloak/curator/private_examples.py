@@ -1,0 +1,109 @@
+"""What a method may ask about examples, such as labelled images. Every result has passed through the meter.
+
+A method brings functions that map each example by itself. Whatever they return is bounded here: as for vectors,
+a row has a weight of at most one, a person's weights add up to at most `cap`, and a row is shortened to the radius
+and rounded toward zero.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.curator import choices
+from dpcloak.curator.meter import Meter
+from dpcloak.curator.private_vectors import SUM_GRID, noisy_sum, shortened
+from dpcloak.engines.examples import Array, Examples
+from dpcloak.plan.cells import ROW_WEIGHT, STEPS_PER_OCTAVE
+from dpcloak.plan.noisy import Floats, Noisy
+
+Placing = Callable[[Array, Array], tuple[Array, NDArray[np.intp]]]
+"""From inputs and targets, each example's vector and its group."""
+_NUMBERS_A_BATCH, _MOST_ROWS = 2**21, 2**16
+OFF_DIAGONAL, _PRODUCT_GRID = 7 / 5, 2**14
+_LEVELS, _SHORTEST = 24 * STEPS_PER_OCTAVE, 2.0**-10
+
+
+class PrivateExamples:
+    """Each `share` is a fraction of the meter's allotment."""
+
+    def __init__(self, examples: Examples, meter: Meter, cap: int) -> None:
+        self._examples, self._meter, self._cap = examples, meter, cap
+        self._weights = examples.weights(cap, ROW_WEIGHT)
+        self.allotment = meter.allotment
+
+    def _batches(self) -> Iterator[tuple[Array, Array, NDArray[np.int64]]]:
+        inputs, targets = self._examples.inputs, self._examples.targets
+        size = min(max(_NUMBERS_A_BATCH // math.prod(inputs.shape[1:]), 1), _MOST_ROWS)
+        for start in range(0, len(inputs), size):
+            yield (
+                inputs[start : start + size],
+                targets[start : start + size],
+                self._weights[start : start + size],
+            )
+
+    def _placed(self, place: Placing) -> Iterator[tuple[Floats, NDArray[np.intp], NDArray[np.int64]]]:
+        for inputs, targets, weights in self._batches():
+            vectors, groups = place(inputs, targets)
+            yield np.where(np.abs(vectors) < 1e30, vectors, 0).astype(np.float64), groups, weights
+
+    def split(self, part: Callable[[Array, Array], Array], share: Fraction, purpose: str) -> Noisy:
+        """Two sums: of a number from 0 to 1 for each example, and of what it lacks to 1. NaN counts as 0."""
+        exact = np.zeros(2, np.int64)
+        for inputs, targets, weights in self._batches():
+            first = (np.clip(np.nan_to_num(part(inputs, targets).astype(np.float64)), 0, 1) * weights).astype(
+                np.int64
+            )
+            exact += [first.sum(), (weights - first).sum()]
+        return noisy_sum(self._meter, self._cap, exact, ROW_WEIGHT, 1, 1 / ROW_WEIGHT, share, purpose)
+
+    def counts(self, place: Placing, groups: int, share: Fraction, purpose: str) -> Noisy:
+        exact = np.zeros(groups, np.int64)
+        for _, own, weights in self._placed(place):
+            np.add.at(exact, own, weights)
+        return noisy_sum(self._meter, self._cap, exact, ROW_WEIGHT, 1, 1 / ROW_WEIGHT, share, purpose)
+
+    def choose_radius(
+        self, place: Placing, longest: float, above: float, share: Fraction, purpose: str
+    ) -> float:
+        """One that about `above` rows exceed."""
+        sizes, weighed = choices.sizes(np.arange(_LEVELS)), np.zeros(_LEVELS, np.int64)
+        for vectors, _, weights in self._placed(place):
+            levels = np.searchsorted(sizes, np.linalg.norm(vectors, axis=1) / (longest * _SHORTEST))
+            np.add.at(weighed, np.minimum(levels, _LEVELS - 1), weights)
+        histogram = choices.Histogram(np.ones(_LEVELS, np.int64), np.arange(_LEVELS), weighed)
+        search = choices.CapSearch(1, 1 / _SHORTEST, round(above * ROW_WEIGHT), 0, whole=False)
+        chosen = choices.cap(histogram, search).make(self._meter, share, purpose, self._cap * ROW_WEIGHT)
+        return chosen * longest * _SHORTEST
+
+    def sums(
+        self, place: Placing, shape: tuple[int, int], radius: float, share: Fraction, purpose: str
+    ) -> Noisy:
+        """Each group's. `shape` is the number of groups, and the length of a vector."""
+        exact = np.zeros(shape, np.int64)
+        for vectors, groups, weights in self._placed(place):
+            steps = shortened(vectors, radius, weights * (SUM_GRID / ROW_WEIGHT))
+            exact += (np.equal.outer(np.arange(shape[0]), groups) @ steps).astype(
+                np.int64
+            )  # below 2^53, so exact
+        return noisy_sum(self._meter, self._cap, exact, SUM_GRID, shape[1], radius / SUM_GRID, share, purpose)
+
+    def products(
+        self, place: Placing, shape: tuple[int, int], radius: float, share: Fraction, purpose: str
+    ) -> Noisy:
+        """For each group, the upper triangle of the sum of each vector times itself, with the entries off the
+        diagonal times 7/5. That is below √2, so a row's L2 norm is still at most its vector's, squared."""
+        upper = np.triu_indices(shape[1])
+        exact = np.zeros((shape[0], len(upper[0])), np.int64)
+        for vectors, groups, weights in self._placed(place):
+            steps = shortened(vectors, radius, np.sqrt(weights / ROW_WEIGHT) * _PRODUCT_GRID)
+            for group in np.unique(groups):
+                own = steps[groups == group]
+                exact[group] += (own.T @ own)[upper].astype(np.int64)
+        exact *= np.where(upper[0] == upper[1], 5, 7)
+        length = 5 * _PRODUCT_GRID**2
+        return noisy_sum(
+            self._meter, self._cap, exact, length, len(upper[0]), radius**2 / length, share, purpose
+        )

@@ -1,0 +1,233 @@
+"""A request for made-up images. Every refusal happens here."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import Type
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.session import Session
+from dpcloak.curator.training import Run
+from dpcloak.engines.examples import Array, Encode
+from dpcloak.errors import Error
+from dpcloak.plan.cells import CellSpec
+from dpcloak.plan.expression import Expr
+from dpcloak.plan.price import WHOLE, Offer, Terms
+from dpcloak.plan.training import Schedule
+from dpcloak.releases import capping
+from dpcloak.releases.images import mixture
+from dpcloak.releases.images.frequencies import Frequencies
+from dpcloak.releases.images.release import MAX_IMAGES, Images
+from dpcloak.releases.options import named_column, only_for, whole
+from dpcloak.releases.order import Job
+from dpcloak.releases.result import Progress
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.subject import Subject
+from dpcloak.releases.training.columns import Columns
+from dpcloak.releases.training.features import feature_from, pixels_of
+from dpcloak.releases.training.job import Effort, Side, TrainingJob, require_training
+from dpcloak.releases.wallet import Wallet
+from dpcloak.sql.planning.measures import ALL_ROWS
+
+_USUAL = Schedule(epochs=150, steps=12_000)
+_FEW_IMAGES = 100
+"""For each label, in deviations of the noise that the whole price would put on a count."""
+
+
+@dataclass(frozen=True)
+class Settings(Effort):
+    label: str | None = None
+    column: str | None = None
+    rows: int | None = None
+    where: str | None = None
+    max_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    labels: Columns
+    column: str
+    shape: tuple[int, ...]
+
+    @property
+    def values(self) -> list[Expr]:
+        return [self.labels.sources[0].value, self.labels.subject.values[self.column]]
+
+    def found(self, cells: PrivateCells, wallet: Wallet, share: float) -> dict[str, Any]:
+        found = self.labels.found(cells, wallet, share)
+        about = {"column": self.column, "shape": list(self.shape), "labels": found.features[0].to_json()}
+        return about | {"images": found.people, "warnings": found.warnings}
+
+    def encode(self, about: dict[str, Any], frequencies: Frequencies) -> Encode:
+        labels: Any = feature_from(about["labels"])
+
+        def encoded(columns: list[pa.Array]) -> tuple[Array, Array, Array]:
+            (pixels, present), codes = pixels_of(columns[1], self.shape), labels.codes(columns[0])
+            return frequencies.of(pixels), codes, present & (codes >= 0)
+
+        return encoded
+
+    def notes(self) -> list[str]:
+        name = self.labels.sources[0].name
+        what = f"It would learn to make {' × '.join(map(str, self.shape))} images like those in {self.column}"
+        return [f"{what}, {f'for each {name}' if name else 'with no labels'}.", *self.labels.notes()]
+
+
+def _findings(about: dict[str, Any], arrays: dict[str, Array], signal: float) -> Findings:
+    warnings = about.pop("warnings")
+    if signal < _FEW_IMAGES * max(len(about["labels"]["values"]), 1):
+        warnings.append(
+            "There are few people for each label at this price, so the images may be mostly noise."
+        )
+    return Findings(about, arrays, warnings)
+
+
+@dataclass(frozen=True)
+class MixtureJob(Job):
+    kind = "images"
+    result = Images
+    images: _Labelled
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        return {}
+
+    def terms(self) -> Terms:
+        self.images.labels.require_delta(self.offer)
+        if not self.offer.account.in_rho:
+            self.offer.require_delta("Images need Gaussian noise.", "Release something else")
+        return self.offer.terms(concentrated=True, selects_keys=bool(self.images.labels.unknown))
+
+    def outlook(self, terms: Terms) -> dict[str, Any]:
+        needed = _FEW_IMAGES * terms.allotment.deviation(Fraction(1))
+        return {
+            "notes": [
+                *self.images.notes(),
+                f"Rough likenesses take about {needed:,.0f} people for each label.",
+            ]
+        }
+
+    def measure(self, session: Session, progress: Progress) -> Findings:
+        return session.with_cells(
+            CellSpec(self.subject.rows, (), ()), WHOLE, lambda own: self._measured(own, progress)
+        )
+
+    def _measured(self, cells: PrivateCells, progress: Progress) -> Findings:
+        wallet, cap, images = Wallet(), self.subject.max_rows, self.images
+        about = images.found(cells, wallet, 0.06 if images.labels.unknown else 0.005)
+        if cap is None:
+            everybody, people = cells.changed(columns=(ALL_ROWS,)), about["images"]
+            cap = math.floor(
+                capping.choose_cap(
+                    everybody, wallet, 1, math.inf, people=people, restores=False, most_clipped=0.5
+                ).cap
+            )
+        frequencies = Frequencies(images.shape, mixture.MOST_FREQUENCIES)
+        examples = cells.examples(images.values, images.encode(about, frequencies), cap)
+        counted = examples.counts(
+            lambda x, y: (x[:, :0], y * 0), 1, wallet.take(0.002), "images within the caps"
+        )
+        about["images"] = rows = max(float(counted.values[0]), 1)
+        signal = rows / (cap * cells.allotment.deviation(wallet.left))
+        labels = max(len(about["labels"]["values"]), 1)
+        return _findings(
+            about, mixture.measure(examples, wallet, labels, frequencies.size, rows, signal, progress), signal
+        )
+
+
+@dataclass(frozen=True)
+class AdversarialJob(TrainingJob):
+    kind = "images"
+    result = Images
+    images: _Labelled
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def side(self) -> Side:
+        labels = self.images.labels
+        return Side(labels.share, Fraction(1, 10_000), selects_keys=bool(labels.unknown))
+
+    def terms(self) -> Any:
+        if self.offer.account.in_rho:
+            raise Error(
+                "This method takes thousands of steps on small samples, and sampling does not lower a price in ρ. "
+                "Inside this allowance, use --method mixture. Or pay from the budget itself."
+            )
+        return super().terms()
+
+    def outlook(self, terms: Terms) -> dict[str, Any]:
+        found = super().outlook(terms)
+        return found | {"notes": [*self.images.notes(), *found["notes"]]}
+
+    def train(self, run: Run, progress: Progress) -> Findings:
+        from dpcloak.releases.images import adversarial
+
+        images = self.images
+        about = run.prepare(self.subject.rows, lambda cells: images.found(cells, Wallet(), 1))
+        frequencies, shares = (
+            Frequencies(images.shape, adversarial.FREQUENCIES),
+            np.array(about["labels"]["shares"] or [1]),
+        )
+        contest = adversarial.Contest(frequencies, shares, steerable=self.method == "imdpgan")
+        arrays = run.train(
+            self.subject.rows,
+            images.values,
+            images.encode(about, frequencies),
+            self.most_examples,
+            lambda gradients, _: contest.trained(run, gradients, about["images"], progress),
+        )
+        return _findings(about, arrays, run.signal(about["images"]) / 10)
+
+
+def order(
+    curator: Curator, table: str, method: str, offer: Offer, settings: Settings
+) -> MixtureJob | AdversarialJob:
+    catalog = curator.snapshot.catalog
+    name = catalog.private_table(table)
+    facts = catalog.tables[name]
+    if not (pictures := [own for own, column in facts.columns.items() if column.shape]):
+        raise Error(f"The table {name} has no column of type image. docs/data.md shows how to add one.")
+    if settings.column is None and len(pictures) > 1:
+        raise Error(f"Name one of the image columns with --column: {', '.join(pictures)}.")
+    column = pictures[0] if settings.column is None else named_column(settings.column, pictures)
+    label = _label(curator, name, settings.label)
+    whole(settings.rows, "rows", 1, MAX_IMAGES)
+    only_for(
+        "dpgan imdpgan", method, epochs=settings.epochs, steps=settings.steps, accountant=settings.accountant
+    )
+    subject = Subject.checked(catalog, name, [*label, column], settings.where, settings.max_rows)
+    labels = (
+        Columns.checked(curator, subject, label, labelled=True) if label else Columns.of_one_label(subject)
+    )
+    images = _Labelled(labels, column, facts.columns[column].shape or ())
+    if method == "mixture":
+        return MixtureJob(curator, method, offer, subject, images)
+    require_training()
+    return AdversarialJob(curator, method, offer, subject, settings.schedule(_USUAL, in_rho=False), images)
+
+
+def _label(curator: Curator, name: str, wanted: str | None) -> list[str]:
+    catalog = curator.snapshot.catalog
+    columns = catalog.tables[name].scalars
+    if wanted is not None:
+        return [named_column(wanted, columns)] if wanted else []
+    usable = [
+        own
+        for own, facts in columns.items()
+        if own not in catalog.identifiers(name)
+        and not facts.identifying
+        and facts.type in (Type.TEXT, Type.INT, Type.BOOL)
+    ]
+    if len(usable) > 1:
+        raise Error(
+            f'Name the label with --label, or give --label "" for none. Choose from: {", ".join(usable)}.'
+        )
+    return usable

@@ -1,0 +1,201 @@
+"""A request to train the owner's own module. Every refusal happens here."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Optimizer
+
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.gradients import Clipper
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.curator.private_examples import PrivateExamples
+from dpcloak.curator.private_gradients import PrivateGradients
+from dpcloak.curator.training import Run
+from dpcloak.curator.vetting import EXAMPLES, vetted
+from dpcloak.errors import Error
+from dpcloak.plan.cells import Norm, Part
+from dpcloak.plan.price import Offer
+from dpcloak.plan.training import Schedule
+from dpcloak.releases.model import scoring
+from dpcloak.releases.model.release import OWN_MODULE, Model
+from dpcloak.releases.model.tensors import Tensors
+from dpcloak.releases.options import Names
+from dpcloak.releases.result import Progress
+from dpcloak.releases.stored import Findings
+from dpcloak.releases.training.descent import arrays_of, descend, falling_rates, seeded
+from dpcloak.releases.training.job import SCORE_SHARE, Effort, Side, TrainingJob
+from dpcloak.sql.planning.measures import ALL_ROWS
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+_USUAL, _WANDER = Schedule(epochs=30, steps=900), 0.15
+
+
+@dataclass(frozen=True)
+class Settings(Effort):
+    target: str | None = None
+    columns: Names | None = None
+    where: str | None = None
+    max_rows: int | None = None
+    loss: Loss | None = None
+    optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] | None = None
+    clip: float = 1.0
+
+
+class Objective(nn.Module):
+    def __init__(self, module: nn.Module, loss: Loss | None, tensors: Tensors) -> None:
+        super().__init__()
+        self.module, self._tensors = module, tensors
+        self._loss = [loss]  # in a list, so that a loss which is a module is not trained
+
+    def outputs(self, inputs: Tensor) -> Any:
+        return self.module(self._tensors.as_input(inputs.to(next(self.parameters()).device)))
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        outputs, [loss] = self.outputs(inputs), self._loss
+        if len(outputs) != len(targets):
+            raise ValueError(f"it gave {len(outputs)} outputs for {len(targets)} examples")
+        if loss:
+            # Each example by itself, so that no mean or weighting can reach across the batch.
+            each = torch.func.vmap(lambda output, target: loss(output[None], target[None]).sum())
+            return Tensor.float(each(outputs, targets))
+        if not self._tensors.labels:
+            return (outputs.reshape(len(targets)) - targets).square()  # type: ignore[no-any-return]
+        if outputs.shape[1:] != (self._tensors.labels,):
+            raise ValueError(
+                f"it must give {self._tensors.labels} scores an example, not {tuple(outputs.shape[1:])}"
+            )
+        return functional.cross_entropy(outputs, targets, reduction="none")
+
+
+@dataclass(frozen=True)
+class OwnJob(TrainingJob):
+    kind = "model"
+    result = Model
+    tensors: Tensors
+    objective: Objective
+    clipper: Clipper
+    optimizer: Optimizer | None
+    scores: bool
+    trial: str
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        build = [
+            (name, own.shape, own.requires_grad)
+            for name, own in self.objective.state_dict(keep_vars=True).items()
+        ]
+        return {
+            "module": type(self.objective.module).__name__,
+            "build": _digest([repr([build, repr(self.optimizer), self.scores]).encode()]),
+            "clip": self.clipper.bound,
+        }
+
+    @cached_property
+    def start(self) -> str:
+        return _digest([self.trial.encode(), *(own.tobytes() for own in arrays_of(self.objective).values())])
+
+    @property
+    def side(self) -> Side:
+        return Side(Fraction(1, 100), SCORE_SHARE if self.scores else Fraction(1, 10_000))
+
+    def train(self, run: Run, progress: Progress) -> Findings:
+        def counted(cells: PrivateCells) -> dict[str, Any]:
+            everybody = cells.changed(columns=(ALL_ROWS,))
+            return {"people": everybody.count_people(Norm((Part(ALL_ROWS),), 1), Fraction(1), "people")}
+
+        people, tensors = run.prepare(self.subject.rows, counted)["people"], self.tensors
+
+        def trained(gradients: PrivateGradients, examples: PrivateExamples) -> dict[str, Any] | None:
+            rates = falling_rates(_WANDER, run.mechanism.steps)
+            descend(run, gradients, self.clipper, people, progress, self.optimizer or rates)
+            if not self.scores:
+                return None
+            progress("Measuring the score")
+            predict = self.objective.eval().outputs
+            return (
+                scoring.accuracy(examples, predict)
+                if tensors.labels
+                else scoring.mean_error(examples, predict, tensors.span, 1)
+            )
+
+        values = [*self.subject.values.values()]
+        score = run.train(self.subject.rows, values, tensors.encode, self.most_examples, trained)
+        about = {"target": {"name": next(iter(self.subject.values))}, "score": score}
+        return Findings(about, arrays_of(self.objective.module))
+
+
+def order(curator: Curator, module: Any, table: str, offer: Offer, settings: Settings) -> OwnJob:
+    """Training works on a copy, so the module keeps nothing that it saw and shows nothing until the end."""
+    if not isinstance(module, nn.Module) or not any(own.requires_grad for own in module.parameters()):
+        raise Error("Give a torch.nn.Module with parameters to train.")
+    if any(own.dtype != torch.float32 for own in module.parameters()):
+        raise Error("Training is in single precision. Convert the module with module.float().")
+    if not isinstance(settings.clip, Real) or not 1e-6 <= settings.clip <= 1e6:
+        raise Error("clip must be a number from 1e-6 to 1e6. Or leave it out.")
+    tensors = Tensors.checked(
+        curator, table, settings.target, settings.columns, settings.where, settings.max_rows
+    )
+    schedule = settings.schedule(_USUAL, in_rho=offer.account.in_rho)
+    inputs, targets = tensors.made_up(EXAMPLES)
+    try:
+        with seeded(0):
+            objective = Objective(copy.deepcopy(module).train(), settings.loss, tensors)
+            clipper = vetted(objective, float(settings.clip), inputs, targets)
+            trial = repr([f"{own:.4g}" for own in objective(inputs, targets.to(clipper.device)).tolist()])
+            outputs = copy.deepcopy(objective).eval().outputs(inputs)
+            optimizer = settings.optimizer and _tried(settings.optimizer, clipper)
+    except Error:
+        raise
+    except Exception as problem:
+        raise Error(
+            f"The module, its loss or its optimizer fails on made-up rows, with inputs of shape "
+            f"{tuple(tensors.as_input(inputs).shape)}: {type(problem).__name__}: {problem}. Nothing was charged."
+        ) from problem
+    scores = (
+        outputs.shape[1:] == (tensors.labels,)
+        if tensors.labels
+        else outputs.numel() == EXAMPLES and tensors.span > 0
+    )
+    return OwnJob(
+        curator,
+        OWN_MODULE,
+        offer,
+        tensors.subject,
+        schedule,
+        tensors,
+        objective,
+        clipper,
+        optimizer,
+        bool(scores),
+        trial,
+    )
+
+
+def _tried(make: Callable[[Iterable[nn.Parameter]], Optimizer], clipper: Clipper) -> Optimizer:
+    if isinstance(make, Optimizer):
+        raise Error(
+            "Give a function that makes the optimizer, such as lambda weights: torch.optim.SGD(weights, 0.1)."
+        )
+    spares = [nn.Parameter(own.detach().clone()) for own in clipper.parameters]
+    for own in spares:
+        own.grad = torch.ones_like(own)
+    make(spares).step()
+    optimizer = make(clipper.parameters)
+    if not {own for group in optimizer.param_groups for own in group["params"]} <= {*clipper.parameters}:
+        raise Error(
+            "The optimizer must be made from the weights that the function is given, which are a copy's."
+        )
+    return optimizer
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]

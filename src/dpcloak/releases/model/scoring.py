@@ -1,0 +1,49 @@
+"""A trained model's score, measured with noise on the rows that it was trained on. Each person weighs one."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpcloak.curator.private_examples import PrivateExamples
+from dpcloak.engines.examples import Array
+
+Predict = Callable[[Tensor], Tensor]
+_CHUNK = 512
+
+
+def accuracy(examples: PrivateExamples, predict: Predict) -> dict[str, Any]:
+    return _mean(examples, predict, lambda outputs, targets: outputs.argmax(1) == targets, "accuracy", 1)
+
+
+def mean_error(examples: PrivateExamples, predict: Predict, most: float, unit: float) -> dict[str, Any]:
+    """An error counts for at most `most`, and one of a target's steps is `unit` in the column."""
+
+    def part(outputs: Array, targets: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.nan_to_num(np.abs(outputs.reshape(-1) - targets) / most, nan=1))
+
+    return _mean(examples, predict, part, "mean absolute error", most * unit)
+
+
+def _mean(
+    examples: PrivateExamples,
+    predict: Predict,
+    part: Callable[[Array, Array], Array],
+    name: str,
+    scale: float,
+) -> dict[str, Any]:
+    @torch.no_grad()
+    def parts(inputs: Array, targets: Array) -> Array:
+        outputs = torch.cat([predict(own) for own in torch.split(torch.from_numpy(inputs), _CHUNK)])
+        return part(outputs.numpy(force=True), targets)
+
+    noisy = examples.split(parts, Fraction(1), name)
+    (first, rest), margin = np.maximum(noisy.values, 0), noisy.smooth_margin(0.05)
+    value = first / (first + rest) if first + rest else 0.5
+    doubt = margin * np.hypot(value, 1 - value) / (first + rest - margin) if first + rest > 2 * margin else 1
+    value, low, high = (float(np.clip(value + shift, 0, 1) * scale) for shift in (0, -doubt, doubt))
+    return {"name": name, "value": value, "low": low, "high": high}

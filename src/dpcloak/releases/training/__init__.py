@@ -1,0 +1,1 @@
+"""What models and generators that are trained by DP-SGD have in common."""

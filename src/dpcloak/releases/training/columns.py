@@ -1,0 +1,179 @@
+"""What a model must know of its columns before it trains: their values, and where their numbers lie."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import NUMBERS, Column, Type
+from dpcloak.curator.curator import Curator
+from dpcloak.curator.private_cells import PrivateCells
+from dpcloak.engines.public import PublicTables
+from dpcloak.errors import Error
+from dpcloak.plan.coding import on_axis
+from dpcloak.plan.expression import TRUE
+from dpcloak.plan.noisy import Floats
+from dpcloak.plan.price import Offer
+from dpcloak.plan.relation import Scan
+from dpcloak.releases.subject import Subject
+from dpcloak.releases.synthetic import shares
+from dpcloak.releases.synthetic.binning import Counted, projected, total_of
+from dpcloak.releases.synthetic.learning import Learner
+from dpcloak.releases.synthetic.plan import Plan, Source, source_of
+from dpcloak.releases.training.features import Categories, Feature, Numbers
+from dpcloak.releases.wallet import Wallet
+
+MAX_LABELS = 200
+_MOST_CATEGORIES, _MOST_IN_ALL, _KNOTS = 200, 2000, 16
+_NUMBERS = shares.SPIKES + shares.ROUNDNESS + shares.MOST_ZOOMS * shares.COUNTS
+
+
+class _Labels(Source):
+    @property
+    def ordered(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Found:
+    features: list[Feature]
+    people: float
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The first is the target."""
+
+    subject: Subject
+    sources: tuple[Source, ...]
+
+    @classmethod
+    def checked(
+        cls, curator: Curator, subject: Subject, names: Sequence[str], *, labelled: bool
+    ) -> "Columns":
+        catalog, tables = curator.snapshot.catalog, PublicTables(curator.snapshot.read_public)
+        first, *others = (
+            source_of(n, subject.table.columns[n], subject.values[n], catalog, tables) for n in names
+        )
+        if labelled:
+            first = _Labels(first.name, first.facts, subject.values[first.name], first.listed)
+            if first.listed is not None and not 1 <= len(first.listed) <= MAX_LABELS:
+                raise Error(
+                    f"{first.name} has {len(first.listed):,} values, and a label has from 1 to {MAX_LABELS}."
+                )
+        elif first.facts.type not in NUMBERS:
+            raise Error(
+                f"{first.name} is of type {first.facts.type}, and only a number can be the target of a regressor."
+            )
+        return cls(subject, (first, *others))
+
+    @classmethod
+    def of_one_label(cls, subject: Subject) -> "Columns":
+        """It has no name, and every row has it."""
+        return cls(subject, (_Labels("", Column(type=Type.BOOL), TRUE, pa.array([True])),))
+
+    @property
+    def unknown(self) -> list[Source]:
+        return [source for source in self.sources if source.listed is None]
+
+    @property
+    def share(self) -> Fraction:
+        """Of the price."""
+        return Fraction(min(round(2 + 10 * math.sqrt(len(self.unknown)) + len(self.sources) / 4), 35), 100)
+
+    def require_delta(self, offer: Offer) -> None:
+        if texts := [source.name for source in self.unknown if not source.ordered]:
+            reason = f"The values of {', '.join(texts)} are not public, so they must be selected privately."
+            offer.require_delta(reason, "Declare `values` in dpcloak.toml")
+
+    def notes(self) -> list[str]:
+        names = ", ".join(source.name for source in self.unknown)
+        return [f"The values of {names} would be found privately."] * bool(names)
+
+    def found(self, cells: PrivateCells, wallet: Wallet, share: float = 1) -> Found:
+        """Each person weighs one row."""
+        table = self.subject.table
+        plan = Plan("", Scan("", ()), self.sources, (), 1, table.one_row_per_person, None, (), {}, None)
+        most = sum(
+            shares.COUNTS
+            if s.listed is not None
+            else _NUMBERS
+            if s.ordered
+            else shares.CATEGORIES + shares.COUNTS
+            for s in self.sources
+        )
+        learner = Learner(plan, cells, cells.records(1), wallet, share / most * (1 - 1e-9))
+        target, *others = counted = [learner.learn(source) for source in self.sources]
+        people = total_of(counted)
+        most_each = min(_MOST_CATEGORIES, _MOST_IN_ALL // len(counted))
+        features = [
+            _numbers(target, people)
+            if not isinstance(target.source, _Labels)
+            else _categories(target, people, None),
+            *(
+                _numbers(own, people) if own.source.ordered else _categories(own, people, most_each)
+                for own in others
+            ),
+        ]
+        return Found(features, people, [*_warnings(counted, features)])
+
+
+def _shares(column: Counted, people: float) -> Floats:
+    return projected(column.sizes, people, column.live) / people
+
+
+def _categories(column: Counted, people: float, most: int | None) -> Categories:
+    """Values that hardly anybody has are pooled with NULL, unless they are declared labels."""
+    sizes, values = _shares(column, people)[:-1], column.leaves.points
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: most or MAX_LABELS])
+    if most and len(kept) > _KNOTS:
+        kept = kept[sizes[kept] > 0]
+    return Categories(column.source.name, column.source.facts.type, values.take(kept), sizes[kept])
+
+
+def _numbers(column: Counted, people: float) -> Numbers:
+    """Knots at even shares of the rows, where a common value counts for just one such share."""
+    leaves, sizes = column.leaves, _shares(column, people)
+    spikes, inside = on_axis(leaves.points), np.linspace(0, 1, 9)[1::2]
+    places = np.append(spikes, leaves.edges[:-1, None] * (1 - inside) + leaves.edges[1:, None] * inside)
+    weights = np.append(sizes[: len(spikes)], np.repeat(sizes[len(spikes) : -1] / len(inside), len(inside)))
+    order = np.argsort(places)
+    order = order[weights[order] > 0]
+    places, weights = (places[order], weights[order]) if len(order) else (np.zeros(1), np.ones(1) * 1e-9)
+    even = weights
+    for _ in range(3):
+        even = np.minimum(weights, np.maximum(even.sum() / _KNOTS, 3 * column.deviation / people))
+    # The ends are left out, where noise alone may have put rows.
+    wanted = np.clip(np.linspace(0, 1, _KNOTS + 1), 0.002, 0.998) * even.sum()
+    knots = np.unique(places[np.searchsorted(np.cumsum(even), wanted)])
+    return Numbers.fitted(column.source.name, column.source.facts.type, knots, places, weights)
+
+
+def _warnings(counted: list[Counted], features: list[Feature]) -> list[str]:
+    found = [
+        f"No values of {own.source.name} stood out from the noise, so it tells nothing. Declare its `values`, or its "
+        "`min` and `max`, in dpcloak.toml, or spend a larger ε."
+        for own, feature in zip(counted, features, strict=True)
+        if (len(feature.knots) < 2 if isinstance(feature, Numbers) else not len(feature.values))
+    ]
+    target = features[0]
+    if isinstance(target, Categories) and not found and counted[0].live[-1]:
+        rare = (
+            f", or one that fewer than about {counted[0].threshold:,.0f} people share"
+            if counted[0].threshold
+            else ""
+        )
+        found.append(
+            f"About {1 - target.shares.sum():.0%} of the rows are left out, for having no known {target.name}{rare}."
+        )
+    return found
+
+
+def is_label(subject: Subject, name: str) -> bool:
+    facts = subject.table.columns[name]
+    two_valued = facts.type is Type.INT and None not in (facts.min, facts.max) and facts.max - facts.min == 1
+    return facts.type not in NUMBERS or bool(facts.values or facts.values_from) or two_valued

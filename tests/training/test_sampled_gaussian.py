@@ -1,0 +1,90 @@
+"""The noise of DP-SGD, and what it is said to cost."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from harness.noise_law import follows_weights
+from opacus.accountants import PRVAccountant, RDPAccountant
+from scipy import optimize, stats
+
+from dpcloak.curator.meter import Overdraft
+from dpcloak.curator.training import StepMeter
+from dpcloak.plan.training import Schedule, TrainingTerms
+from dpcloak.privacy import accounting, entropy, sampled_gaussian
+from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.sampled_gaussian import CELLS_A_DEVIATION, SampledGaussian
+
+DELTA = Fraction(1, 10**5)
+
+
+@pytest.mark.parametrize(("claimed", "fits"), [(1.3, True), (1.33, False)])
+def test_the_noise_is_a_rounded_gaussian(claimed, fits):
+    cell, cells = 1.3 / CELLS_A_DEVIATION, np.arange(-120, 121)
+    noisy = SampledGaussian(Fraction(1), 1.3, 1).add_to(np.full(400_000, 0.37)) / cell
+    assert np.abs(noisy - noisy.round()).max() < 1e-9, "every output lies on the grid, whatever the sum"
+    ends = stats.norm(0.37, claimed).cdf((np.append(cells, 121) - 0.5) * cell)
+    assert follows_weights(noisy.round().astype(int), cells, np.log(np.diff(ends) + 1e-300)) == fits
+
+
+def test_the_tails_do_not_end_where_the_bits_do(monkeypatch):
+    draws = iter([0, 0, 0, 2**51])
+    monkeypatch.setattr(entropy, "random_bits", lambda bits, size: np.full(size, next(draws)))
+    assert sampled_gaussian._normal(1) == pytest.approx(stats.norm.ppf(2.0**-62))
+
+
+@pytest.mark.parametrize(("claimed", "fits"), [(1 / 8, True), (1 / 7, False)])
+def test_each_person_is_taken_by_a_coin_of_their_own(claimed, fits):
+    sizes = [len(SampledGaussian(Fraction(1, 8), 1, 1).take(40)) for _ in range(5000)]
+    assert follows_weights(sizes, range(41), stats.binom.logpmf(range(41), 40, claimed)) == fits
+
+
+def by_opacus(accountant, mechanism, **options):
+    accountant.history = [(mechanism.deviation, float(mechanism.rate), mechanism.steps)]
+    return accountant.get_epsilon(float(DELTA), **options)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("epsilon", "epochs", "steps"), [(0.5, 40, 400), (3, 30, 900), (10, 150, 12_000)])
+def test_epsilon_agrees_with_opacus(epsilon, epochs, steps):
+    rate, cost = Schedule(epochs, steps).rate, Cost(Fraction(epsilon), DELTA)
+    by_losses, by_moments = (accounting.calibrated(rate, steps, cost, Cost(), own) for own in ("pld", "rdp"))
+    # Opacus adds its error of 0.01 to its estimate.
+    assert 0.995 * epsilon < by_opacus(PRVAccountant(), by_losses) - 0.01 < 1.001 * epsilon
+    assert 0.998 * epsilon < by_opacus(RDPAccountant(), by_moments, alphas=accounting._ORDERS) <= epsilon
+    assert by_losses.deviation < by_moments.deviation
+
+
+@pytest.mark.parametrize("epsilon", [Fraction(1, 50), Fraction(1), Fraction(300)])
+@pytest.mark.parametrize("delta", [DELTA, Fraction(1, 10**30)])
+def test_full_batches_and_what_is_beside_them_fit_the_price(epsilon, delta):
+    """Here the privacy loss has a closed form: a Gaussian's, plus or minus the other measurements' ε."""
+    terms = TrainingTerms(Cost(epsilon, delta), False, False, Schedule(50, 50), Fraction(1, 5))
+    side, shift = float(terms.allotment.total), 50**0.5 / terms.mechanism.deviation
+
+    def delta_at(shift):
+        def gaussian(own):
+            tails = stats.norm.logcdf([shift / 2 - own / shift, -shift / 2 - own / shift])
+            return np.exp(tails[0]) - np.exp(own + tails[1])
+
+        likelier = 1 / (1 + np.exp(-side))
+        return likelier * gaussian(float(epsilon) - side) + (1 - likelier) * gaussian(float(epsilon) + side)
+
+    assert side == float(epsilon / 5) and delta_at(shift) <= delta
+    if (epsilon, delta) == (1, DELTA):
+        assert shift == pytest.approx(optimize.brentq(lambda own: delta_at(own) - 1e-5, 0.1, 1), rel=0.005)
+
+
+def test_under_zcdp_the_parts_add_up_to_the_price():
+    terms = TrainingTerms(Cost(rho=Fraction(1, 2)), True, False, Schedule(20, 20), Fraction(1, 10))
+    total = 20 / (2 * Fraction(terms.mechanism.deviation) ** 2) + terms.allotment.total
+    assert 0.499 < total <= Fraction(1, 2)
+
+
+def test_no_noise_is_drawn_beyond_the_charge():
+    meter = StepMeter(SampledGaussian(Fraction(1, 2), 1, 3), done=2)
+    meter.take(5)
+    meter.add_noise(np.zeros(2))
+    for again in (lambda: meter.add_noise(np.zeros(2)), lambda: meter.take(5)):
+        with pytest.raises(Overdraft):
+            again()
