@@ -14,24 +14,25 @@ from opacus import PrivacyEngine
 
 import dpcloak
 
-BATCH, EPOCHS, ROWS = 2048, 2, 20_480
+BATCH, ROWS, SECONDS = 2048, 20_480, 3
+EPOCHS = {"CNN": 2, "MLP": 10}
 MODES = ("ghost", "hooks", "ew")
 
 
-def ours(workspace: dpcloak.Workspace, module: torch.nn.Module) -> float:
+def ours(workspace: dpcloak.Workspace, module: torch.nn.Module, epochs: int) -> float:
     """From the second report of progress to the last step's end: sampling, gradients, noise and the optimizer."""
-    times, steps = [], EPOCHS * ROWS // BATCH
+    times, steps = [], epochs * ROWS // BATCH
     options = {
         "target": "label",
         "epsilon": 3,
         "delta": DELTA,
-        "epochs": EPOCHS,
+        "epochs": epochs,
         "steps": steps,
         "fresh": True,
     }
     workspace.train(module, "t", progress=lambda stage: times.append((stage, time.perf_counter())), **options)
-    second = next(then for stage, then in times if stage.startswith("Training: step 2 "))
-    return (steps - 1) * BATCH / (times[-1][1] - second)
+    _, (stage, second), *_ = (own for own in times if own[0].startswith("Training: step "))
+    return (steps + 1 - int(stage.split()[2])) * BATCH / (times[-1][1] - second)
 
 
 def by_opacus(
@@ -44,14 +45,15 @@ def by_opacus(
         module=module,
         optimizer=torch.optim.SGD(module.parameters(), 0.1, 0.9),
         criterion=loss,
-        data_loader=torch.utils.data.DataLoader(range(ROWS), BATCH),
+        data_loader=torch.utils.data.DataLoader(torch.utils.data.TensorDataset(inputs, targets), BATCH),
+        poisson_sampling=False,
         noise_multiplier=1,
         max_grad_norm=1,
         grad_sample_mode=mode,
     )
     module, optimizer, loss = made[0], made[1], made[2] if mode == "ghost" else loss
     times = [time.perf_counter()]
-    while len(times) < 3 or (len(times) <= 20 and times[-1] - times[1] < 4):
+    while len(times) < 3 or times[-1] - times[1] < SECONDS:
         chunks = torch.randint(ROWS, (BATCH,)).split(chunk)
         for rows in chunks:
             optimizer.signal_skip_step(rows is not chunks[-1])
@@ -66,7 +68,9 @@ def compared(workspace: dpcloak.Workspace, images: np.ndarray, labels: np.ndarra
     make = NETWORKS[name]
     peer = {(m, c): by_opacus(images, labels, make(), m, c) for m in MODES for c in (BATCH, 256)}
     best = max(peer, key=peer.__getitem__)
-    pairs = [(ours(workspace, make()), by_opacus(images, labels, make(), *best)) for _ in range(3)]
+    pairs = [
+        (ours(workspace, make(), EPOCHS[name]), by_opacus(images, labels, make(), *best)) for _ in range(5)
+    ]
     own, theirs = np.median(pairs, axis=0)
     return [name, own, theirs, f"{best[0]}, in chunks of {best[1]:,}", own / theirs]
 

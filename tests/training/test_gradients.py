@@ -48,6 +48,14 @@ MODULES = {
         "by layer",
         lambda: [nn.Unflatten(1, (1, 4, 4)), nn.Conv2d(1, 4, 3), nn.GroupNorm(2, 4), nn.Flatten()],
     ),
+    "channels last": (
+        "by layer",
+        lambda: [
+            nn.Unflatten(1, (4, 2, 2)),
+            Using(nn.Conv2d(2, 4, 2), lambda layer, x: layer(x.permute(0, 3, 1, 2))),
+            nn.Flatten(),
+        ],
+    ),
     "sequence": ("by layer", lambda: in_rows(nn.Linear(4, 300), nn.Tanh(), frozen(nn.Linear(300, 2)))),
     "reused": ("by layer", lambda: [Using(nn.Linear(16, 16), lambda layer, x: layer(layer(x).tanh()))]),
     "embedding": (

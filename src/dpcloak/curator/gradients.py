@@ -142,7 +142,9 @@ def _of_layer(
     layer: nn.Module, given: Tensor, slope: Tensor, people: int, uses: Counter[Tensor]
 ) -> Iterator[tuple[Tensor, _Whole]]:
     if type(layer) is not nn.Linear:
-        for own, each in GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [given], slope).items():
+        # Opacus's rule for a convolution takes the usual order in memory for granted.
+        rule = GradSampleModule.GRAD_SAMPLERS[type(layer)]
+        for own, each in rule(layer, [given.contiguous()], slope).items():
             yield own, _Whole(each if len(each) == people else each.reshape(people, -1, own.numel()).sum(1))
         return
     given, slope = given.reshape(people, -1, layer.in_features), slope.reshape(people, -1, layer.out_features)

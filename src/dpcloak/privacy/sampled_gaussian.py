@@ -14,6 +14,8 @@ from dpcloak.privacy.entropy import Floats
 RATE_GRID = 2**32
 CELLS_A_DEVIATION = 16
 _BITS, _REDRAWN_BELOW = 52, 2.0**-20
+_CACHED = 2**13
+"""Blocks of this many numbers stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,11 @@ class SampledGaussian:
 
     def add_to(self, total: Floats) -> Floats:
         cell = self.deviation / CELLS_A_DEVIATION
+        blocks = np.array_split(total, len(total) // _CACHED + 1)
         # Adding zero turns -0.0 into 0.0.
-        return np.asarray(np.rint(total / cell + _normal(len(total)) * CELLS_A_DEVIATION) * cell + 0.0)
+        return np.concatenate(
+            [np.rint(own / cell + _normal(len(own)) * CELLS_A_DEVIATION) * cell + 0.0 for own in blocks]
+        )
 
 
 def _normal(size: int) -> Floats:
