@@ -243,3 +243,23 @@ def test_from_a_file_to_degrees_and_vectors(cli):
     cli("ledger", "show", first["receipt"]["id"], "--plot", "b.png")
     cli(*asked, code=3)
     assert "NOT covered" in cli("budget").output
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("e.csv", "a,b\n0,1\n1,2\n2,3\n", "--person a --person b"),
+        ("e.txt", "a b\n0 1\n1 2\n2 3\n", "--person a,b"),
+        ("e.txt", "# A graph\n# Nodes: 4 Edges: 3\n# a\tb\n0\t1\n1\t2\n2\t3\n", "--person a,b"),
+        ("e.edgelist", "0 1\n1 2\n2 3\n", "--header-row 0 --person column1,column2"),
+    ],
+)
+def test_edge_lists_load_as_people_save_them(cli, tmp_path, name, text, options):
+    (tmp_path / name).write_text(text)
+    told = cli("init", name, *options.split(), "--total-epsilon", 1, "--format", "json")
+    assert '"rows": 3' in told.stdout and "release graph e" in told.stderr
+
+
+def test_an_edge_is_not_taken_for_a_header(cli, tmp_path):
+    (tmp_path / "e.csv").write_text("0,1\n1,2\n")
+    assert "--header-row 0" in cli("init", "e.csv", "--person", "0,1", "--total-epsilon", 1, code=2).stderr

@@ -21,7 +21,7 @@ def workspace_with(folder, target_rows, seconds, facts=None):
     people = [*range(10, 200), *[7] * target_rows]
     rows = pa.table(
         {"person": people, "note": ["short"] * 190 + [f"{n}é{'ab' * 5000}" for n in range(target_rows)]}
-    )
+    ).append_column("tag", [[True] * len(people)])
     workspace = set_limits(
         make_workspace(folder, rows, facts=facts or {}), response_seconds=seconds, requests_per_second=1000
     )
@@ -109,6 +109,12 @@ def test_a_query_cannot_multiply_one_persons_few_rows_into_seconds(tmp_path):
         heavy = " AND ".join(f"upper(upper(upper(note))) LIKE 'a{n}%'" for n in range(150))
         with pytest.raises(dpcloak.Error, match="steps for one person"):
             remote.release("histogram", "t", columns="note", where=heavy, epsilon=1)
+        cube = ", ".join(f"{HUNDRED} {name}(x)" for name in "abc")
+        many = f"SELECT length(upper(a.x::TEXT || b.x::TEXT || c.x::TEXT)) FROM {cube}"
+        with pytest.raises(dpcloak.Error, match="steps for one person"):
+            remote.query(f"SELECT COUNT(*) FROM t WHERE t.person IN ({many})", epsilon=1)
+        with pytest.raises(dpcloak.Error, match="gradient steps"):
+            remote.release("model", "t", target="note", columns="tag", steps=200_000, epsilon=1)
         for rest in (fanned(1), selves(2)):
             assert remote.explain(f"SELECT COUNT(*) FROM t{rest}", epsilon=1)
         assert remote.history() == []

@@ -130,7 +130,12 @@ def test_next_to_no_rows_give_an_ordinary_release(tmp_path, people, epsilon):
     rows, price = shop_rows(30), {"epsilon": epsilon, "delta": 1e-5}
     shop = make_workspace(tmp_path / "a", rows.filter(rows["person"].to_numpy() < people))
     for target in ("item", "tip"):
-        assert len(shop.release("model", "t", target=target, steps=2, **price).predict(rows)) == len(rows)
+        model = shop.release("model", "t", target=target, steps=2, **price)
+        if target == "tip" or len(model._about["target"]["values"]):
+            assert len(model.predict(rows)) == len(rows)
+        else:
+            with pytest.raises(dpcloak.Error, match="found no labels"):
+                model.predict(rows)
     few = album(tmp_path / "b", *(own[:people] for own in bars(30, shape=(8, 7, 3))), declared=False)
     for options in ({}, {"label": ""}, {"method": "imdpgan", "steps": 2}):
         made = few.release("images", "t", out=tmp_path / "x.zip", rows=2, **price, **options)
@@ -234,3 +239,42 @@ def test_inside_a_zcdp_allowance_only_the_mixture_makes_images(photos):
     with pytest.raises(Error, match="use --method mixture"):
         photos.release("images", "t", method="dpgan", share=0.5, allowance="a")
     assert photos.release("images", "t", share=1, allowance="a").receipt.rho > 0
+
+
+def test_predict_keeps_columns_and_says_what_it_does_not_know(estate, cli, tmp_path):
+    estate.release("model", "t", target="dear", columns="area,town", out=tmp_path / "m.npz", **PRICE)
+    (tmp_path / "new.csv").write_text(
+        "id;area;town\n007;80,5;ELY\n008;80,5;Ely\n009;80,5;Wye\n010;80,5;Elly\n"
+    )
+    told = cli("predict", "m.npz", "new.csv", "--keep", "id", "--decimal", ",", "--format", "json")
+    found = json.loads(told.stdout)
+    assert found["columns"][:2] == ["id", "prediction"] and found["rows"][0][1:] == found["rows"][1][1:]
+    assert [row[:2] for row in found["rows"][1:3]] == [["008", True], ["009", False]]
+    assert "1 values of town, such as 'Elly'" in told.stderr and "Did you mean Ely?" in told.stderr
+    assert "no column name" in cli("predict", "m.npz", "new.csv", "--keep", "name", code=2).stderr
+
+
+def test_predict_takes_the_only_image_column_whatever_its_name(judge, photos, cli):
+    images, labels = bars(30, 1)
+    np.savez("new.npz", other=images)
+    told = cli("predict", judge.receipt.id, "new.npz", "-w", folder_of(photos), "--format", "json")
+    assert np.mean([row[0] for row in json.loads(told.stdout)["rows"]] == np.array(labels)) > 0.9
+
+
+def test_undeclared_labels_are_found_where_people_have_several_images(tmp_path):
+    place = album(tmp_path, *bars(2400), np.arange(2400) // 2, declared=False)
+    options = {"target": "kind", "steps": 20, **PRICE}
+    assert any(
+        "A label needs about" in note for note in place.explain_release("model", "t", **options)["notes"]
+    )
+    assert place.release("model", "t", **options).predict(bars(1)[0]).num_columns == 1 + len(LABELS)
+
+
+def test_a_target_that_is_nearly_always_zero_gets_no_flattering_score(create):
+    gains = np.where(np.arange(2000) < 15, np.arange(2000) * 5000, 0)
+    rows = pa.table({"person": np.arange(2000), "gain": gains, "odd": np.arange(2000) % 2 == 1})
+    model = create(rows, facts={"gain": {"min": 0, "max": 99_999}}).release(
+        "model", "t", target="gain", steps=20, epsilon=1, delta=1e-5
+    )
+    assert model.score is None and "At most one value of gain" in model.warnings[0]
+    assert min(model.predict(rows)["prediction"].to_pylist()) >= 0

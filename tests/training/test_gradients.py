@@ -1,5 +1,6 @@
 """Clipped gradients against a plain loop over people, and the modules that must be refused."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,7 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 from dpcloak import Error
-from dpcloak.curator.gradients import ByLayer
+from dpcloak.curator.gradients import SINGLE_PRECISION_PEOPLE, ByLayer, Mapped, OneByOne
+from dpcloak.curator.isolation import each_alone
 from dpcloak.curator.vetting import EXAMPLES, vetted
 
 
@@ -28,6 +30,22 @@ class Using(nn.Module):
 
     def forward(self, inputs):
         return self.use(self.layer, inputs)
+
+
+class Adapted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.base, self.up = nn.Linear(16, 3), zeroed(nn.Linear(2, 3))
+        self.down = nn.ParameterList([torch.randn(16, 2)])
+
+    def forward(self, inputs):
+        return self.base(inputs) + self.up(inputs @ self.down[0])
+
+
+def zeroed(layer):
+    for own in layer.parameters():
+        nn.init.zeros_(own)
+    return layer
 
 
 def frozen(layer):
@@ -64,13 +82,14 @@ MODULES = {
     ),
     "tied": ("mapped", lambda: [Using(nn.Linear(16, 5), lambda layer, x: layer(x).tanh() @ layer.weight)]),
     "time first": (
-        "mapped",
+        "by layer",
         lambda: in_rows(Using(nn.Linear(4, 4), lambda layer, x: layer(x.transpose(0, 1)).transpose(0, 1))),
     ),
     "attention": (
         "mapped",
         lambda: in_rows(nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)),
     ),
+    "hidden by zeros": ("mapped", lambda: [Adapted()]),
     "unmappable": (
         "one by one",
         lambda: [Using(nn.PReLU(), lambda layer, x: layer(x) * (1 + 0 * x[0, 0].item()))],
@@ -150,6 +169,14 @@ def remembering(layer, inputs):
             lambda: [Using(nn.Linear(16, 3), lambda layer, x: layer(x / x.abs().max()))],
             "depends on other examples",
         ),
+        (
+            lambda: [Using(zeroed(nn.Linear(16, 3)), lambda layer, x: layer(x - x.mean(0)))],
+            "depends on other",
+        ),
+        (
+            lambda: [Using(nn.Linear(16, 3), lambda layer, x: layer(x + np.random.rand()))],
+            "NumPy's generator",
+        ),
         (lambda: in_rows(Using(nn.GRU(4, 4), lambda layer, x: layer(x)[0])), "batch_first"),
         (lambda: [Using(nn.Linear(16, 3), remembering)], "changes its 0.layer.weight"),
     ],
@@ -163,3 +190,67 @@ def test_what_mixes_people_is_refused(layers, told):
 def test_dropout_keeps_the_fastest_mode():
     objective = Objective(nn.Linear(16, 16), nn.Dropout(), nn.Linear(16, 3))
     assert vetted(objective, 1, *examples(EXAMPLES)).name == "by layer" and objective.module[1].training
+
+
+def sorted_for_a_while(layer, inputs):
+    order = inputs[:, 0].argsort()
+    return layer(inputs[order])[order.argsort()]
+
+
+class Scaling(nn.Module):
+    def __init__(self, keep):
+        super().__init__()
+        self.register_buffer("top", torch.ones(16))
+        self.plain, self.keep = torch.ones(16), keep
+
+    def forward(self, inputs):
+        self.keep(self, torch.maximum(self.top, inputs.abs().amax(0)))
+        return inputs / self.top.clone() / self.plain
+
+
+UNVETTED = {
+    "dropout": nn.Dropout,
+    "sorting": lambda: Using(nn.Linear(16, 16), sorted_for_a_while),
+    "centring": lambda: Using(None, lambda _, x: x - x.mean(0) / 2),
+    "a buffer": lambda: Scaling(lambda own, top: setattr(own, "top", top)),
+    "an attribute": lambda: Scaling(lambda own, top: setattr(own, "plain", top * own.plain)),
+}
+
+
+@pytest.mark.parametrize("way", [ByLayer, Mapped, OneByOne])
+@pytest.mark.parametrize("name", UNVETTED)
+def test_even_unvetted_a_person_adds_only_their_own_part_and_leaves_nothing(way, name):
+    torch.manual_seed(4)
+    objective, (inputs, targets) = Objective(UNVETTED[name](), nn.Linear(16, 3)), examples(20, 2)
+    inputs[0] *= 1e6
+    clipper, before = way(objective, 0.01), [own.clone() for own in objective.state_dict().values()]
+    alone = sum(summed(clipper, inputs[n : n + 1], targets[n : n + 1]) for n in reversed(range(20)))
+    assert (summed(clipper, inputs, targets) - alone).norm() < 1e-4
+    predict = each_alone(objective, objective.module, mapped=way is not OneByOne)
+    assert torch.allclose(predict(inputs[:, 0])[1:], predict(inputs[1:, 0]), atol=1e-5)
+    assert all(map(torch.equal, before, objective.state_dict().values()))
+
+
+def test_a_buffer_that_only_real_rows_would_change_stays_as_it_was():
+    objective = Objective(Scaling(lambda own, top: own.top.copy_(top)), nn.Linear(16, 3))
+    clipper = vetted(objective, 1, torch.rand(EXAMPLES, 16), torch.zeros(EXAMPLES, dtype=int))
+    summed(clipper, torch.full((1, 1, 16), 1234567.0), torch.zeros(1, 1, dtype=int))
+    assert objective.module[0].top.tolist() == [1] * 16
+
+
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize(
+    ("people", "kind"), [(SINGLE_PRECISION_PEOPLE, torch.float32), (300_000, torch.float64)]
+)
+def test_rounding_stays_within_the_margin_where_gradients_agree(width, people, kind):
+    torch.manual_seed(5)
+    clipper = ByLayer(Objective(nn.Linear(width, 2)), 1e-3)
+    clipper.sums_in = kind
+    inputs, targets = (torch.rand(people, 1, width) < 0.1) + 0.3, torch.zeros(people, 1, dtype=int)
+
+    def without(first):
+        chunks = (own[first:].split(clipper.people_a_chunk(1)) for own in (inputs, targets))
+        return sum(summed(clipper, *own) for own in zip(*chunks, strict=True))
+
+    with torch.autocast("cpu"):
+        assert all((without(n) - without(n + 1)).norm() <= 1 for n in range(5))

@@ -1,6 +1,7 @@
 """Training the owner's module: what it learns, what is refused, and going on after it was cut off."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -183,3 +184,50 @@ def test_after_a_restore_a_run_is_paid_for_again(workspace, tmp_path_factory):
     workspace.load()
     workspace.train(linear(), "t", **ASK)
     assert spent(workspace) == 8
+
+
+class Constant(nn.Linear):
+    """Every person's gradient is the same."""
+
+    def forward(self, inputs):
+        return super().forward(inputs * 0)
+
+
+def test_a_step_sums_just_the_people_who_were_drawn(workspace, monkeypatch):
+    drawn, sums, take, add_noise = [], [], StepMeter.take, StepMeter.add_noise
+    monkeypatch.setattr(StepMeter, "take", lambda *own: drawn.append(take(*own)) or drawn[-1])
+    monkeypatch.setattr(StepMeter, "add_noise", lambda meter, own: sums.append(own) or add_noise(meter, own))
+    workspace.train(Constant(2, 2), "t", **ASK, loss=lambda out, _: out, clip=1e-3)
+    assert len({len(own) for own in drawn}) > 10 and np.mean([*map(len, drawn)]) == pytest.approx(150, abs=6)
+    assert [np.linalg.norm(own) for own in sums] == pytest.approx([*map(len, drawn)], rel=2e-3)
+
+
+def test_a_damaged_checkpoint_loses_its_steps_and_not_its_charge(workspace):
+    with pytest.raises(KeyboardInterrupt):
+        workspace.train(linear(), "t", progress=cut_off_at("Training: step 5"), **ASK)
+    [file] = (folder_of(workspace) / ".dpcloak" / "training").iterdir()
+    file.write_bytes(file.read_bytes()[:50])
+    assert workspace.train(linear(), "t", **ASK).score.value > 0.85 and spent(workspace) == 4
+
+
+@pytest.mark.parametrize("change", ["activation", "loss", "class weights", "frozen weights"])
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_another_module_or_loss_is_another_run(workspace, change, cut_off):
+    def trained(change=None, **options):
+        first, last = linear(seed=int(change == "frozen weights")).requires_grad_(False), linear()
+        nn.init.zeros_(last.weight)
+        module = nn.Sequential(first, nn.Tanh() if change == "activation" else nn.ReLU(), last)
+        weights = torch.tensor([1, 9.0 if change == "class weights" else 1])
+        loss = (lambda out, _: out.square()) if change == "loss" else nn.CrossEntropyLoss(weights)
+        workspace.train(module, "t", loss=loss, **ASK, **options)
+
+    with suppress(KeyboardInterrupt):
+        trained(progress=cut_off_at("Training: step 5" if cut_off else "never"))
+    trained(change)
+    assert spent(workspace) == 8
+
+
+def test_a_weight_may_have_any_name(workspace):
+    (module := linear()).header = nn.Parameter(torch.zeros(1))
+    workspace.train(module, "t", **ASK)
+    assert module.header.item() != 0

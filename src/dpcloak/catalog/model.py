@@ -167,7 +167,7 @@ class TextFormat(Facts):
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    header_row: int | None = Field(default=None, ge=1, le=10_000)
+    header_row: int | None = Field(default=None, ge=0, le=10_000)
     date_format: str | None = None
     missing: tuple[str, ...] | None = None
 

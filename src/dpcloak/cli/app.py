@@ -9,9 +9,13 @@ import typer
 import dpcloak
 from dpcloak.cli import allowances, asking, books, graphs, models, release_kinds, releasing, serving
 from dpcloak.cli.options import (
+    DateFormat,
+    DecimalMark,
+    Encoding,
     FolderOption,
     Format,
     FormatOption,
+    Sheet,
     TotalDelta,
     TotalEpsilon,
     note,
@@ -73,7 +77,7 @@ def init(
         ),
     ] = None,
     person: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="COLUMN", help="The column that identifies a person. For a graph: SOURCE,TARGET."
         ),
@@ -106,14 +110,14 @@ def init(
     ] = None,
     total_epsilon: TotalEpsilon = None,
     total_delta: TotalDelta = None,
-    date_format: Annotated[str | None, typer.Option(help="Where it is unclear, such as '%d/%m/%Y'.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark, where it is unclear.")] = None,
+    date_format: DateFormat = None,
+    decimal: DecimalMark = None,
     delimiter: Annotated[str | None, typer.Option(help="Overrides detection.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Overrides detection.")] = None,
+    encoding: Encoding = None,
     header_row: Annotated[
-        int | None, typer.Option(help="The row with the column names. Overrides detection.")
+        int | None, typer.Option(help="The row with the column names, or 0 if there is none.")
     ] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")] = None,
+    sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
@@ -129,6 +133,7 @@ def init(
         "date_format": date_format,
     }
     csv = {setting: value for setting, value in layout.items() if value is not None}
+    ends = [*dict.fromkeys(end.strip() for own in person or [] for end in own.split(","))]
     with opened(folder) as workspace:
         if postgres and spark:
             raise dpcloak.Error("A workspace has one engine. Give either --postgres or --spark.")
@@ -146,7 +151,7 @@ def init(
         with working("Starting") as progress:
             report = workspace.init(
                 tables,
-                person=[end.strip() for end in person.split(",")] if person and "," in person else person,
+                person=ends[0] if len(ends) == 1 else ends or None,
                 one_row_per_person=one_row_per_person or one_row_in or False,
                 public=[table_name(file) for file in public or []],
                 references=dict(link.replace(" ", "").partition("=")[::2] for link in references or []),
@@ -170,6 +175,8 @@ def _first_request(columns: list[dict[str, Any]], where: str) -> str:
     first = next((column for column in columns if column["role"] != "public"), columns[0])["table"]
     if any(column["table"] == first and column["role"] == "node" for column in columns):
         return f"release graph {first}{where} --epsilon 1 --explain"
+    if any(column["table"] == first and column["type"] == "image" for column in columns):
+        return f"release images {first}{where} --epsilon 1 --explain"
     return f'query{where} "SELECT COUNT(*) FROM {first}" --epsilon 0.1'
 
 

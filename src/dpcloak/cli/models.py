@@ -7,7 +7,10 @@ import typer
 
 from dpcloak.cli.options import (
     Allowance,
+    DateFormat,
+    DecimalMark,
     Delta,
+    Encoding,
     Epsilon,
     Explain,
     FolderOption,
@@ -15,6 +18,8 @@ from dpcloak.cli.options import (
     Fresh,
     MaxRows,
     Share,
+    Sheet,
+    layout_of,
     note,
     opened,
     working,
@@ -94,6 +99,13 @@ def predict(
         Path, typer.Argument(metavar="FILE", help="The rows: a table, a manifest or an array file.")
     ],
     out: Annotated[Path | None, _option("FILE", "Write a row for each of them: CSV, TSV or Parquet.")] = None,
+    keep: Annotated[
+        list[str] | None, _option("A,B", "Copy these columns, such as an id, to the result.")
+    ] = None,
+    date_format: DateFormat = None,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
@@ -102,7 +114,8 @@ def predict(
         from dpcloak.owner.predicting import predictions
 
         with working("Predicting"):
-            table, notes = predictions(model, file, out, workspace.fetch_release)
+            layout = layout_of(sheet, date_format=date_format, decimal=decimal, encoding=encoding)
+            table, notes = predictions(model, file, out, keep or [], layout, workspace.fetch_release)
         for remark in notes:
             note(f"Warning: {remark}")
         note(f"Wrote {out}. Nothing was charged.") if out else print_rows(

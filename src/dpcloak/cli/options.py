@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -72,6 +72,15 @@ ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE", help="Write a publishable HTML page on a release's quality."),
 ]
+DateFormat = Annotated[str | None, typer.Option(help="Where it is unclear, such as '%d/%m/%Y'.")]
+DecimalMark = Annotated[str | None, typer.Option(help="The decimal mark, where it is unclear.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
+Encoding = Annotated[str | None, typer.Option(help="Overrides detection.")]
+
+
+def layout_of(sheet: str | None, **csv: str | None) -> dict[str, Any]:
+    """For a file that is read once and not kept."""
+    return {"csv": {name: own for name, own in csv.items() if own}} | ({"sheet": sheet} if sheet else {})
 
 
 def note(text: str) -> None:

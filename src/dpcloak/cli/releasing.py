@@ -28,7 +28,7 @@ from dpcloak.errors import Error
 app = typer.Typer(no_args_is_help=True, help="Publish a private version of a table.")
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE")]
 _Rows = Annotated[int | None, typer.Option(metavar="N", help="Default: a noisy count of the real rows.")]
-_WORST_PAIRS, _ROWS_SHOWN = 10, 200
+_WORST_PAIRS, _ROWS_SHOWN, _MOST_GRAPH_COLUMNS = 10, 200, 10
 
 
 @app.command()
@@ -90,9 +90,17 @@ def release(
     with opened(folder) as workspace:
         if explain:
             return print_release_explanation(workspace.explain_release(kind, table, **options), style)
-        with working("Starting") as progress:
-            made = workspace.release(kind, table, fresh=fresh, progress=progress, **files, **options)
-        print_release(made, style, with_rows=not any(files.values()))
+        try:
+            with working("Starting") as progress:
+                made = workspace.release(kind, table, fresh=fresh, progress=progress, **files, **options)
+        except KeyboardInterrupt:
+            if kind == "model" or options.get("method") in ("dpgan", "imdpgan"):
+                note("Stopped. Repeat this command as it is to go on: it is charged only once.")
+            raise
+        too_wide = kind == "graph" and not style and made.table.num_columns > _MOST_GRAPH_COLUMNS
+        print_release(made, style, with_rows=not any(files.values()) and not too_wide)
+        if too_wide and not files["out"]:
+            note(f"Write the vectors, free: dpcloak ledger show {made.receipt.id} --out FILE")
         print_price(workspace, made.receipt)
         if kind in ("synthetic", "histogram", "map") or made.method == "moments":
             note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")

@@ -15,6 +15,7 @@ from dpcloak.catalog.model import name_key
 from dpcloak.curator.session import Session
 from dpcloak.engines import sources
 from dpcloak.engines.made_up import made_up
+from dpcloak.engines.public import PublicTables
 from dpcloak.engines.reader import Asked, Source
 from dpcloak.engines.running import Usage
 from dpcloak.engines.shards import LoadedSource
@@ -44,7 +45,7 @@ class Attendant(Protocol):
 
     request_id: str
 
-    def admit(self, asked: Asked) -> None: ...
+    def admit(self, asked: Asked, tables: PublicTables, gradient_steps: int) -> None: ...
 
     def charged(self) -> None: ...
 
@@ -125,8 +126,11 @@ class Curator:
 
     def require_supported(self, asked: Asked) -> None:
         sources.require_supported(self.snapshot, asked)
+        self.admit(asked)
+
+    def admit(self, asked: Asked, gradient_steps: int = 0) -> None:
         if self.attendant:
-            self.attendant.admit(asked)
+            self.attendant.admit(asked, PublicTables(self.snapshot.read_public), gradient_steps)
 
     def release(
         self,
@@ -163,8 +167,7 @@ class Curator:
         resumable_as: str | None = None,
     ) -> list[Answer]:
         """Answers that must not be shown before they are kept."""
-        if self.attendant:
-            self.attendant.admit(asked)
+        self.admit(asked)
         with self.opened(asked, one_pass=one_pass) as source:
             given = self.attendant.request_id if self.attendant else resumable_as
             request_id = self.ledger.charge(

@@ -7,6 +7,7 @@ and rounded toward zero.
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -74,8 +75,12 @@ class PrivateExamples:
             levels = np.searchsorted(sizes, np.linalg.norm(vectors, axis=1) / (longest * _SHORTEST))
             np.add.at(weighed, np.minimum(levels, _LEVELS - 1), weights)
         histogram = choices.Histogram(np.ones(_LEVELS, np.int64), np.arange(_LEVELS), weighed)
-        search = choices.CapSearch(1, 1 / _SHORTEST, round(above * ROW_WEIGHT), 0, whole=False)
-        chosen = choices.cap(histogram, search).make(self._meter, share, purpose, self._cap * ROW_WEIGHT)
+        unit = self._cap * ROW_WEIGHT
+        search = choices.CapSearch.around(
+            1, above * ROW_WEIGHT, float(self.allotment.choice_epsilon(share)) / unit, whole=False
+        )
+        search = replace(search, ceiling=1 / _SHORTEST)
+        chosen = choices.cap(histogram, search).make(self._meter, share, purpose, unit)
         return chosen * longest * _SHORTEST
 
     def sums(

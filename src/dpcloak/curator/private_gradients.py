@@ -29,8 +29,8 @@ class PrivateGradients:
         for each in np.unique(used).tolist():
             rows, size = self._rows(people[used == each], each), clipper.people_a_chunk(each)
             for chunk in np.array_split(rows, -(-len(rows) // size)):
-                given = (self._examples.inputs[chunk], self._examples.targets[chunk])
-                clipper.add(total, *map(torch.from_numpy, given))
+                inputs, targets = self._examples.inputs[chunk], self._examples.targets[chunk]
+                clipper.add(total, torch.from_numpy(inputs), torch.from_numpy(targets), seed=self._meter.done)
         return torch.from_numpy(self._meter.add_noise(total.cpu().numpy())).to(clipper.device, torch.float32)
 
     def _rows(self, people: NDArray[np.intp], each: int) -> NDArray[np.intp]:

@@ -7,7 +7,9 @@ results: no generator's state, and nothing about who was in a step.
 
 import json
 import math
+import os
 import secrets
+import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -47,7 +49,7 @@ _Result = TypeVar("_Result")
 class Checkpoint:
     path: Path | None
     """None on the server, where a request leaves nothing behind."""
-    request_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    request_id: str
     prepared: Json | None = None
     receipt_steps: list[Json] = field(default_factory=list)
     done: int = 0
@@ -55,8 +57,12 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
+        """The id is also in the name, so that a damaged file loses its steps and not its charge."""
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                arrays = dict(file)
+        except (EOFError, ValueError, zipfile.BadZipFile):
+            return cls(path, path.name.split(".")[1])
         facts = json.loads(arrays.pop("header").tobytes())
         if facts.pop("format") != CHECKPOINT_FORMAT:
             raise Error("This run was begun by a later dpcloak. Upgrade dpcloak to go on with it.")
@@ -70,6 +76,8 @@ class Checkpoint:
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
             with replacing(self.path) as draft, draft.open("wb") as file:
                 np.savez(file, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 class StepMeter:
@@ -152,7 +160,7 @@ class Run:
         step = {
             "purpose": f"{mechanism.steps:,} gradient steps",
             "mechanism": mechanism.name,
-            "epsilon": None if own.rho else float(own.epsilon),
+            "epsilon": None if own.rho else terms.epsilon_of_steps,
             "rho": float(own.rho) or None,
             "delta": float(own.delta),
             "chosen": None,
@@ -161,6 +169,10 @@ class Run:
             **described(terms),
         }
         notes = [note for note in receipt.notes if note != CLIPPING_NOTE]
+        if terms.accountant == "pld":
+            notes.append(
+                "The steps and the other measurements are composed jointly, so their ε add up to a little more."
+            )
         return replace(receipt, steps=[*self._checkpoint.receipt_steps, step, *receipt.steps], notes=notes)
 
 
@@ -169,7 +181,7 @@ def described(terms: TrainingTerms) -> Json:
         "steps": terms.mechanism.steps,
         "sampling_rate": float(terms.mechanism.rate),
         "noise_multiplier": terms.mechanism.deviation,
-        "accountant": "zcdp" if terms.cost.rho else terms.schedule.accountant,
+        "accountant": terms.accountant,
     }
 
 
@@ -178,15 +190,17 @@ class Training:
 
     def __init__(self, curator: Curator, request: Json, price: object) -> None:
         self._curator, self._request = curator, request
-        path = (
-            None
-            if curator.attendant
-            else curator.ledger.folder / "training" / f"{curator.run_key(request, price)}.npz"
+        folder, key, new = (
+            curator.ledger.folder / "training",
+            curator.run_key(request, price),
+            secrets.token_hex(8),
         )
-        earlier = Checkpoint.read(path) if path and path.exists() else None
-        self.paid = curator.ledger.unanswered(earlier.request_id) if earlier else None
+        self._checkpoint = Checkpoint(None if curator.attendant else folder / f"{key}.{new}.npz", new)
+        self.paid = None
         """What the run was charged, if it is one that goes on."""
-        self._checkpoint = earlier if earlier and self.paid else Checkpoint(path)
+        for earlier in map(Checkpoint.read, () if curator.attendant else sorted(folder.glob(f"{key}.*.npz"))):
+            if paid := curator.ledger.unanswered(earlier.request_id):
+                self._checkpoint, self.paid = earlier, paid
 
     def release(
         self,
@@ -199,14 +213,15 @@ class Training:
         """`last` is the share of the side measurements that is kept for after the steps."""
         checkpoint = self._checkpoint
         checkpoint.write()  # before the charge, so that no charge is ever without it
-        answers = self._curator.release(
-            self._request,
-            replay_key,
-            terms,
-            lambda session: method(Run(session, terms, checkpoint, last)),
-            asked,
-            resumable_as=checkpoint.request_id,
-        )
-        if checkpoint.path:
-            checkpoint.path.unlink(missing_ok=True)
-        return answers
+        try:
+            return self._curator.release(
+                self._request,
+                replay_key,
+                terms,
+                lambda session: method(Run(session, terms, checkpoint, last)),
+                asked,
+                resumable_as=checkpoint.request_id,
+            )
+        finally:
+            if checkpoint.path and not self._curator.ledger.unanswered(checkpoint.request_id):
+                checkpoint.path.unlink(missing_ok=True)

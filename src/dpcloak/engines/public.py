@@ -65,14 +65,24 @@ class PublicTables:
     def values(self, relation: Relation, expressions: Sequence[Expr], most: int) -> list[pa.Array] | None:
         """Each expression's value in each row of a public relation, unless it has more than `most` rows."""
         with _cursor() as (cursor, given):
-
-            def stored(scan: Scan, names: list[str], _conditions: object) -> str:
-                table = self.read(scan.table, names or [scan.columns[0][1]])
-                return f"SELECT 0, * FROM {given(table)}"
-
-            rows = RowsSql(stored, given)(relation, columns_in(expressions))
+            rows = self._query(relation, expressions, given)
             found = _arrays(cursor, expressions, f"({rows}) LIMIT {most + 1}")
         return found if len(found[0]) <= most else None
+
+    def count(self, relation: Relation) -> int:
+        with _cursor() as (cursor, given):
+            return int(
+                cursor.sql(f"SELECT count(*) FROM ({self._query(relation, [], given)})").fetchall()[0][0]
+            )
+
+    def _query(
+        self, relation: Relation, expressions: Sequence[Expr], given: Callable[[pa.Table], str]
+    ) -> str:
+        def stored(scan: Scan, names: list[str], _conditions: object) -> str:
+            table = self.read(scan.table, names or [scan.columns[0][1]])
+            return f"SELECT 0, * FROM {given(table)}"
+
+        return RowsSql(stored, given)(relation, columns_in(expressions))
 
 
 def rehearse(expressions: Sequence[Expr]) -> None:

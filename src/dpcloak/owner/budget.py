@@ -149,6 +149,7 @@ def asked(request: Json) -> str:
     columns = request.get("columns") if request["kind"] != "synthetic" else None
     return (
         f"release {request['kind']} {request['table']} --method {request['method']}"
+        + (f" --steps {request['steps']} --epochs {request['epochs']:g}" if "epochs" in request else "")
         + (f", of {', '.join(columns[:8])}{', …' * (len(columns) > 8)}" if columns else "")
         + (f", where {request['where']}" if request.get("where") else "")
     )

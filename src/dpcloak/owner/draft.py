@@ -68,6 +68,7 @@ def complete_table(
         raise Error(
             f"{path.name} has no column {missing[0]}, only {', '.join(own.header for own in raw.columns[:30])}. If "
             "it reaches its person through another table, use --references. If it is about nobody, use --public."
+            " If it has no row of column names, use --header-row 0."
         )
     with reading(path.name):
         detection = Detection(connection, raw, layout, declared, people)

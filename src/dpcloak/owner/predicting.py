@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from dpcloak.errors import Error
+from dpcloak.catalog.model import Column, Type, find_name
+from dpcloak.errors import Error, choices_hint
 from dpcloak.owner.destination import destination
 from dpcloak.owner.given import read_given
 from dpcloak.releases.files import TABLE_SUFFIXES, write_table
@@ -15,7 +16,12 @@ from dpcloak.releases.model.release import Model
 
 
 def predictions(
-    name: str, file: Path, out: Path | None, fetch: Callable[[str], Any]
+    name: str,
+    file: Path,
+    out: Path | None,
+    keep: list[str],
+    layout: dict[str, Any],
+    fetch: Callable[[str], Any],
 ) -> tuple[pa.Table, list[str]]:
     """One for each of the file's rows, in its order, and notes on cells that could not be read."""
     model = fetch(name) if re.fullmatch(r"[0-9a-f]{16,32}", name) else Model.load(name)
@@ -24,8 +30,17 @@ def predictions(
     path = out and destination(None, out, TABLE_SUFFIXES)
     if path and path == file.resolve():
         raise Error(f"{out} is the file with the rows. Write to another name.")
-    rows, notes, _ = read_given(file, model._inputs.columns)
+    inputs, kept = model._inputs, [name.strip() for own in keep for name in own.split(",")]
+    columns = {
+        own: Column(type=Type.TEXT) for own in kept if not find_name(own, inputs.columns)
+    } | inputs.columns
+    rows, notes, others = read_given(file, columns, layout)
     table = model.predict(rows)
+    notes += inputs.strangers([rows[own].combine_chunks() for own in inputs.columns])
+    for place, own in enumerate(kept):
+        if not (found := find_name(own, rows.column_names)) or columns[found].shape:
+            raise Error(f"{file.name} has no column {own} that can be kept. {choices_hint(own, others)}")
+        table = table.add_column(place, found, rows[found])
     if path:
         write_table(path, table.schema, [table])
     return table, notes

@@ -58,3 +58,22 @@ class TrainingTerms(Terms):
         schedule = self.schedule
         with invalid_values_refused():
             return calibrated(schedule.rate, schedule.steps, self.cost, self.side, schedule.accountant)
+
+    @property
+    def accountant(self) -> str:
+        from dpcloak.privacy.accounting import suits_losses
+
+        if self.cost.rho:
+            return "zcdp"
+        return self.schedule.accountant if suits_losses(self.cost, self.side) else "rdp"
+
+    @cached_property
+    def epsilon_of_steps(self) -> float:
+        """By themselves, at their part of δ."""
+        from dpcloak.privacy.accounting import epsilon_by_losses, epsilon_by_moments
+
+        delta = float((self.cost - self.side).delta)
+        moments = epsilon_by_moments(self.mechanism, delta)
+        if self.accountant == "rdp":
+            return moments
+        return min(epsilon_by_losses(self.mechanism, delta, Cost(), float(self.cost.epsilon)), moments)

@@ -54,6 +54,13 @@ def epsilon_by_losses(mechanism: SampledGaussian, delta: float, beside: Cost, ne
     return float(both.get_epsilon_for_delta(delta))
 
 
+def suits_losses(cost: Cost, beside: Cost) -> bool:
+    return (
+        _PLD_EPSILONS[0] <= float(cost.epsilon) <= _PLD_EPSILONS[1]
+        and (cost - beside).delta >= _PLD_LEAST_DELTA
+    )
+
+
 @lru_cache(maxsize=32)
 def calibrated(
     rate: Fraction, steps: int, cost: Cost, beside: Cost, accountant: Accountant
@@ -73,8 +80,7 @@ def calibrated(
         )
 
     deviation = _least(by_moments, LEAST_DEVIATION, _MOST_DEVIATION)
-    usable = _PLD_EPSILONS[0] <= whole <= _PLD_EPSILONS[1] and own.delta >= _PLD_LEAST_DELTA
-    if accountant == "pld" and usable and by_losses(deviation) < _SAFETY:
+    if accountant == "pld" and suits_losses(cost, beside) and by_losses(deviation) < _SAFETY:
         deviation = _least(by_losses, max(deviation * 0.6, LEAST_DEVIATION), deviation)
     return SampledGaussian(rate, deviation, steps)
 

@@ -88,9 +88,7 @@ class Listed:
             return [(n, n + 1) for value, n in known.items() if low <= place_of(value) <= high]
         values = [given_value(value, self.type, self.name) for value in _each(wanted)]
         if unknown := [str(value) for value in values if value not in known]:
-            raise Error(
-                f"{self.name} has no cell for {unknown[0]}. {choices_hint(unknown[0], map(str, known))}"
-            )
+            raise Error(f"{self.name} has no value {unknown[0]}. {choices_hint(unknown[0], map(str, known))}")
         return [(cell, cell + 1) for cell in {known[value] for value in values}]
 
     def to_json(self) -> dict[str, Any]:

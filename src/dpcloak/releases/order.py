@@ -54,7 +54,9 @@ class Planned(Order):
         return [(self.subject.rows, [*self.subject.values.values()])]
 
     def explain(self) -> dict[str, Any]:
-        terms = self.terms()
+        return self._explained(self.terms())
+
+    def _explained(self, terms: Terms) -> dict[str, Any]:
         self.curator.require_supported(self.asked)
         return self.curator.quote(terms) | {"kind": self.kind, "method": self.method} | self.outlook(terms)
 

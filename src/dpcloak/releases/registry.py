@@ -108,7 +108,7 @@ def find_method(kind: str, name: str | None) -> Method:
     of_kind = {method.name: method for method in METHODS if method.kind == kind}
     if not of_kind:
         raise Error(f"There is no release kind {kind}. {choices_hint(str(kind), (m.kind for m in METHODS))}")
-    if name is None:
+    if name is None or name == "auto":
         return next(method for method in of_kind.values() if method.default)
     if str(name).lower() not in of_kind:
         raise Error(f"There is no method {name} for {kind}. Choose from: {', '.join(of_kind)}.")

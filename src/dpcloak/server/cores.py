@@ -17,5 +17,5 @@ def split() -> tuple[set[int], set[int]]:
 def move_to(cores: set[int]) -> None:
     if sys.platform == "linux" and cores:
         for thread in Path("/proc/self/task").iterdir():
-            with suppress(ProcessLookupError):
+            with suppress(OSError):  # the thread has ended, or a sandbox forbids this
                 os.sched_setaffinity(int(thread.name), cores)

@@ -3,40 +3,79 @@
 The estimate is rough and uses public facts alone. It makes aiming an overrun harder, not impossible.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 
 from dpcloak.catalog.model import Type
 from dpcloak.errors import Error
-from dpcloak.plan.expression import Expr
+from dpcloak.plan.expression import Expr, columns_in
 from dpcloak.plan.relation import (
     Exists,
     Join,
     Limited,
     Relation,
     Scan,
+    columns_of,
+    expressions_in,
     inputs,
     is_private,
     own_expressions,
+    walk,
 )
 from dpcloak.plan.uniqueness import equalities
 
 ROWS = 20
 """What the person for whom work is estimated has in each table."""
 _STEPS_A_SECOND = 400_000
-_STEPS_OF_TEXT = 200
+_STEPS_OF_TEXT, _STEPS_OF_A_GRADIENT = 200, 5000
+_PUBLIC_STEPS_A_STEP = 100
+"""Public rows are handled in bulk. They count at all because an engine skips them if no private row is left."""
+Count = Callable[[Relation], int]
 
 
-def require_light(asked: Iterable[tuple[Relation, Iterable[Expr]]], response_seconds: float) -> None:
-    steps, most = 0, int(_STEPS_A_SECOND * max(response_seconds, 1))
+def require_light(
+    asked: Iterable[tuple[Relation, Iterable[Expr]]],
+    count: Count,
+    gradient_steps: int,
+    response_seconds: float,
+) -> None:
+    steps, most = gradient_steps * _STEPS_OF_A_GRADIENT, int(_STEPS_A_SECOND * max(response_seconds, 1))
+    if steps > most:
+        raise Error(
+            f"This server allows up to {most // _STEPS_OF_A_GRADIENT:,} gradient steps. Nothing was charged. "
+            "Give fewer with steps."
+        )
     for relation, values in asked:
         rows, own = _work(relation)
         steps += own + rows * _steps(values)
+        steps += sum(_public_work(part, relation, count) for part in walk(relation)) // _PUBLIC_STEPS_A_STEP
     if steps > most:
         raise Error(
             f"This request could take {steps:,} steps for one person with {ROWS} rows, and this server allows "
             f"{most:,}. Nothing was charged. Join with = on columns that have few repeats, aggregate before "
             "joining, or use fewer text functions."
         )
+
+
+def _public_work(relation: Relation, whole: Relation, count: Count) -> int:
+    if is_private(relation) and isinstance(relation, Join | Exists) and not is_private(relation.other):
+        # An engine may work out whatever needs public columns alone for all public rows.
+        public, parts = (
+            {*columns_of(relation.other)},
+            (part for own in expressions_in(whole) for part in own.walk()),
+        )
+        return count(relation.other) * sum(
+            _cost(part) for part in parts if set() < columns_in([part]) <= public
+        )
+    if is_private(relation) or not (sources := inputs(relation)):
+        return 0
+    handled = sum(map(count, sources))
+    if isinstance(relation, Join | Exists):
+        keys = tuple(own for own in relation.conditions if [*equalities(relation.other, [own])])
+        handled += (
+            count(Join(relation.source, relation.other, keys)) if keys else math.prod(map(count, sources))
+        )
+    return handled * (1 + _steps(own_expressions(relation)))
 
 
 def _work(relation: Relation) -> tuple[int, int]:
@@ -63,9 +102,11 @@ def _work(relation: Relation) -> tuple[int, int]:
 
 
 def _steps(expressions: Iterable[Expr]) -> int:
-    return sum(
-        _STEPS_OF_TEXT if _works_on_text(part) else 1 for value in expressions for part in value.walk()
-    )
+    return sum(_cost(part) for value in expressions for part in value.walk())
+
+
+def _cost(part: Expr) -> int:
+    return _STEPS_OF_TEXT if _works_on_text(part) else 1
 
 
 def _works_on_text(part: Expr) -> bool:

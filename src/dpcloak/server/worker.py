@@ -50,8 +50,8 @@ class _Asking(Workspace):
         free_cores, self._paid_cores = cores.split()
         cores.move_to(free_cores)
 
-    def admit(self, asked: Any) -> None:
-        effort.require_light(asked, self._task.response_seconds)
+    def admit(self, asked: Any, tables: Any, gradient_steps: int) -> None:
+        effort.require_light(asked, tables.count, gradient_steps, self._task.response_seconds)
 
     def charged(self) -> None:
         self.is_held = True

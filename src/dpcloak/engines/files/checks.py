@@ -64,9 +64,9 @@ def require_one_row_each(connection: Connection, stored: str, name: str, person:
 
 
 def about_domain(
-    connection: Connection, stored: str, name: str, facts: Column, layout: TextFormat
+    connection: Connection, stored: str, name: str, facts: Column, layout: TextFormat, *, is_node: bool
 ) -> Iterator[str]:
-    column, checks = identifier(name), {}
+    column, checks, dropped = identifier(name), {}, "Their edges are dropped" * is_node
     if facts.length:
         stored, facts = (
             f"(SELECT unnest({column}) AS {column} FROM {stored})",
@@ -83,7 +83,7 @@ def about_domain(
         )
     if facts.values is not None:
         connection.register("declared", pa.table({"v": pa.array(facts.values, ARROW_TYPES[facts.type])}))
-        checks["are not among its `values`. Grouping puts them in the NULL group"] = (
+        checks["are not among its `values`. " + (dropped or "Grouping puts them in the NULL group")] = (
             f"{column} NOT IN (FROM declared)"
         )
     ends = [
@@ -93,7 +93,9 @@ def about_domain(
     ]
     if ends:
         clamping = "Sums and means clamp them, and grouping" if facts.type in NUMBERS else "Grouping"
-        checks[f"are outside its range. {clamping} puts them in the NULL group"] = " OR ".join(ends)
+        checks["are outside its range. " + (dropped or f"{clamping} puts them in the NULL group")] = (
+            " OR ".join(ends)
+        )
     if facts.type is Type.TEXT and facts.values is None:
         checks["are kept as text. If they mean missing, list them in `csv.missing`"] = (
             f"{column} IN ('NA', 'None', '-', '?')"

@@ -294,7 +294,7 @@ class Detection:
             Type.TIMESTAMP: (Type.DATE, "x = date_trunc('day', x)"),
         }
         if kind in plainer and (
-            kind is Type.TIMESTAMP or column.header in self.people or self.layout.header_row
+            kind is Type.TIMESTAMP or column.header in self.people or self.layout.header_row is not None
         ):
             query = (
                 f"SELECT bool_and({plainer[kind][1]}) FROM (SELECT {column.sql} AS x FROM {self.raw.rows})"

@@ -8,9 +8,9 @@ from typing import Any
 import charset_normalizer
 import fastexcel
 
-from dpcloak.catalog.model import TextFormat, name_key
+from dpcloak.catalog.model import TextFormat, find_name
 from dpcloak.engines.connection import Connection, file_literal
-from dpcloak.engines.files.reading import first_rows, kind_of, open_bytes, open_text, reading
+from dpcloak.engines.files.reading import first_rows, kind_of, open_bytes, open_text, reading, uncommented
 from dpcloak.errors import Error
 
 _TOP_ROWS = 100
@@ -49,10 +49,17 @@ def detect_layout(
             layout = with_setting(encoding=_encoding(path))
         if kind == "csv" and not layout.delimiter:
             layout = with_setting(delimiter=_delimiter(connection, path, layout, scratch))
-        if kind in ("csv", "sheet") and not layout.header_row:
-            layout = with_setting(
-                header_row=_header_row(first_rows(path, layout, sheet, _TOP_ROWS), known_column)
-            )
+            if known_column and _is_spaced(first_rows(path, layout, None, _TOP_ROWS), known_column):
+                layout = with_setting(delimiter=" ")
+        if kind in ("csv", "sheet") and layout.header_row is None:
+            top = first_rows(path, layout, sheet, _TOP_ROWS)
+            layout = with_setting(header_row=(row := _header_row(top, known_column)))
+            if top and top[row - 1] and all(re.fullmatch(r"\s*-?\d[\d.]*\s*", cell) for cell in top[row - 1]):
+                raise Error(
+                    f"Row {row} of {path.name} holds only numbers. If the file has no column names, give "
+                    "--header-row 0: they are then column1, column2 and so on. If these are the names, give "
+                    f"--header-row {row}."
+                )
     return layout
 
 
@@ -90,9 +97,23 @@ def _delimiter(connection: Connection, path: Path, layout: TextFormat, scratch: 
     return str(connection.execute(query).fetchall()[0][0])
 
 
+def _is_spaced(top: list[list[str]], known_column: str) -> bool:
+    """One column, which is not the wanted one, of equally many words."""
+    cells = [row[0] for row in top if len(row) == 1]
+    words = {len(cell.split()) for cell in cells if not cell.startswith("#")}
+    return (
+        all(len(row) < 2 for row in top)
+        and len(words) == 1
+        and words != {1}
+        and not find_name(known_column, cells)
+    )
+
+
 def _header_row(top: list[list[str]], known_column: str | None) -> int:
     """The first row that names a column we know of, or else the first that is about as wide as the table."""
     widths = [sum(1 for cell in row if cell.strip()) for row in top]
     wide = [index for index, width in enumerate(widths) if width > max(widths) * 0.6]
-    naming = [index for index in wide if known_column and name_key(known_column) in map(name_key, top[index])]
+    naming = [
+        index for index in wide if known_column and find_name(known_column, map(uncommented, top[index]))
+    ]
     return next(iter(naming + wide), 0) + 1

@@ -66,7 +66,7 @@ def load_table(
         notes += [
             note
             for c, facts in table.columns.items()
-            for note in about_domain(connection, stored, c, facts, table.csv)
+            for note in about_domain(connection, stored, c, facts, table.csv, is_node=table.unit == "edge")
         ]
         count = one_row(connection, f"SELECT count(*) FROM {stored}")[0]
         notes += about_people(connection, stored, table)

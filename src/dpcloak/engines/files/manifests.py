@@ -68,7 +68,7 @@ def decoded(
                     failed[str(reason)].append(path)
             writer.write_table(pa.table([[*found], [*found.values()]], schema=schema))
     misfits = [
-        f"{manifest.name}: {len(own):,} files of {name} {reason}, such as {own[0][-80:]!r}."
+        f"{manifest.name}: {len(own):,} of the files in {name} {reason}, such as {own[0][-80:]!r}."
         for reason, own in failed.items()
     ]
     if 2 * sum(map(len, failed.values())) > len(paths):

@@ -25,9 +25,10 @@ from dpcloak.errors import Error, choices_hint
 
 Kind = Literal["csv", "parquet", "json", "sheet", "arrays"]
 MAX_COLUMNS = 5_000
+MANIFEST_HINT = "For images, give a manifest: a table with the path of each file."
 logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of each empty column
 _KINDS: dict[str, Kind] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".edgelist", ".edges"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "sheet"),
@@ -69,7 +70,11 @@ def source_files(folder: Path, source: str) -> list[Path]:
     matches = glob.glob(str(Path(source).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
     files = [path] if path.is_file() else sorted(folder / m for m in matches if (folder / m).is_file())
     if not files:
-        hint = f" For the files in a folder, use a pattern: '{source}/*.csv'." if path.is_dir() else ""
+        hint = (
+            f" For the files in a folder, use a pattern: '{source}/*.csv'. {MANIFEST_HINT}"
+            if path.is_dir()
+            else ""
+        )
         raise Error(f"There is no file {path}. Check the name.{hint}")
     return files
 
@@ -88,9 +93,14 @@ def has_file_suffix(source: str) -> bool:
 def kind_of(path: Path) -> Kind:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _KINDS:
-        raise Error(
-            f"{path.name} is not a kind of file that dpcloak reads: {', '.join(_KINDS)}. Save it as CSV."
+        advice = (
+            MANIFEST_HINT
+            if suffix in (".png", ".jpg", ".jpeg")
+            else "Unpack it."
+            if suffix == ".zip"
+            else "Save it as CSV."
         )
+        raise Error(f"{path.name} is not a kind of file that dpcloak reads: {', '.join(_KINDS)}. {advice}")
     return _KINDS[suffix]
 
 
@@ -180,11 +190,23 @@ def open_raw(
 
 
 def _header(path: Path, layout: TextFormat, sheet: str | None) -> list[str]:
-    line = layout.header_row or 1
+    if not (line := _header_row(layout)):
+        return [
+            f"column{n + 1}" for n in range(max(map(len, first_rows(path, layout, sheet, 100)), default=0))
+        ]
     top = first_rows(path, layout, sheet, line)
     if len(top) < line or not any(top[-1]):
         raise Error(f"{path.name} has no column names in row {line}. Add them, or set `csv.header_row`.")
-    return top[-1]
+    return [uncommented(top[-1][0]), *top[-1][1:]]
+
+
+def uncommented(cell: str) -> str:
+    """Edge lists write their header as a comment."""
+    return cell.removeprefix("# ")
+
+
+def _header_row(layout: TextFormat) -> int:
+    return 1 if layout.header_row is None else layout.header_row
 
 
 def _as_utf8(path: Path, layout: TextFormat, scratch: Path, skip_records: int = 0) -> Path:
@@ -199,7 +221,7 @@ def _as_utf8(path: Path, layout: TextFormat, scratch: Path, skip_records: int = 
 
 
 def _delimited_rows(path: Path, layout: TextFormat, width: int, scratch: Path) -> str:
-    copy = _as_utf8(path, layout, scratch, skip_records=layout.header_row or 1)
+    copy = _as_utf8(path, layout, scratch, skip_records=_header_row(layout))
     columns = ", ".join(f"'r{index}': 'VARCHAR'" for index in range(width))
     # No cell is read as NULL, so a NULL marks a row that ended early.
     return (
@@ -212,7 +234,7 @@ def _delimited_rows(path: Path, layout: TextFormat, width: int, scratch: Path) -
 def _sheet_rows(connection: Connection, path: Path, layout: TextFormat, sheet: str | None, width: int) -> str:
     book = fastexcel.read_excel(path)
     cells = book.load_sheet(
-        _sheet(path, book, sheet), header_row=None, skip_rows=layout.header_row or 1, schema_sample_rows=None
+        _sheet(path, book, sheet), header_row=None, skip_rows=_header_row(layout), schema_sample_rows=None
     ).to_arrow()
     padding = [pa.nulls(cells.num_rows, pa.string())] * (width - cells.num_columns)
     columns = [c.cast(pa.string()) if pa.types.is_null(c.type) else c for c in cells.columns] + padding

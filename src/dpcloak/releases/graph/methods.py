@@ -57,7 +57,8 @@ def ppgd(edges: PrivateEdges, dimensions: int | None, progress: Progress) -> Fin
     rows = np.random.default_rng(0).standard_normal((edges.nodes, dimensions))
     average = np.zeros_like(rows)
     for step in range(STEPS):
-        progress(f"Step {step + 1} of {STEPS}")
+        if step % 4 == 0:
+            progress(f"Step {step + 1} of {STEPS}")
         sums = edges.neighbour_sums(
             unit_rows(_whitened(rows)), (1 - _COUNT_SHARE) / STEPS, f"step {step + 1}"
         )
@@ -107,10 +108,11 @@ def degrees(graph: PrivateDegrees, limit: int | None) -> Findings:
     )
     if found.about["edges"] < 2 * found.about["margin"]:
         found.warnings.append("The noise is about as large as the graph. It takes more nodes, or a higher ε.")
-    elif at_least[-1] + found.arrays["band_margins"][-1] >= 0.5:
+    elif reach := round(at_least[-1] + found.arrays["band_margins"][-1]):
         found.warnings.append(
-            f"A node keeps at most {limit:,} edges, and about {at_least[-1]:,.0f} nodes reach that. Their further "
-            "edges are not counted at either end, so the degrees and the number of edges may run low."
+            f"Degrees are limited to {limit:,}, and up to {reach:,} nodes reach that. Their further edges are not "
+            "counted at either end. So the degrees and the number of edges run low, and far too low if hubs "
+            "hold most edges."
         )
     return found
 

@@ -51,10 +51,13 @@ class Graph(Measured):
         return {"edges": self.edges._asdict(), "max_degree": self._about.get("limit")}
 
     def _edges_text(self) -> str:
-        return f"{self.edges.value:,.0f} ± {self._about['margin']:,.0f}"
+        return f"{max(self.edges.value, 0):,.0f} ± {self._about['margin']:,.0f}"
+
+    def _remark(self) -> str:
+        return f"It has {self._edges_text()} edges."
 
     def _summary(self) -> str:
-        return f"{super()._summary()}. It has {self._edges_text()} edges."
+        return f"{super()._summary()}. {self._remark()}"
 
     def _record(self) -> dict[str, Any]:
         return super()._record() | {"edges": self._edges_text()}
@@ -76,7 +79,7 @@ class Graph(Measured):
         arrays, limit = self._found.arrays, self._about["limit"]
         cuts, at_least = arrays["cuts"] + 0.5, arrays["at_least"]
         left.stairs(-np.diff(at_least), np.arange(limit) + 0.5, fill=True, color=INK)
-        left.set_title(f"Nodes of each degree; {at_least[-1]:,.0f} more have {limit:,} or above", loc="left")
+        left.set_title(f"Nodes of each degree below {limit:,}, smoothed", loc="left")
         means, margins = arrays["band_means"], arrays["band_margins"]
         band = {"fill": True, "color": BAND, "label": "measured, with 95% margins"}
         right.stairs(means + margins, cuts, baseline=means - margins, **band)

@@ -20,7 +20,7 @@ from dpcloak.plan.noisy import Floats
 from dpcloak.releases.images.frequencies import Frequencies
 from dpcloak.releases.images.generators import CONTRAST, DIALS, NOISE, ONE_HOT, STYLES
 from dpcloak.releases.result import Progress
-from dpcloak.releases.training.descent import Parts, device, seeded, set_gradients, steps_of
+from dpcloak.releases.training.descent import Parts, device, expected_batch, seeded, set_gradients, steps_of
 
 FREQUENCIES = 256
 _DRIFT, _INPUT_SCALE = 0.1, 0.6
@@ -104,7 +104,7 @@ class Contest:
         self, run: Run, gradients: PrivateGradients, people: float, progress: Progress
     ) -> dict[str, Array]:
         clipper, steps = ByLayer(self._critic, _BOUND), run.mechanism.steps
-        batch = max(people * float(run.mechanism.rate), 1)
+        batch = expected_batch(run, clipper, people)
         parts: Parts = {
             "critic": self._critic,
             "generator": self._generator,

@@ -24,8 +24,7 @@ MOST_FREQUENCIES = 784
 _MOST_DIRECTIONS, _MOST_PARTS, _MOST_NUMBERS = 128, 10, 2**21
 _LONGEST, _ROUGH_DIRECTIONS, _WHITENING = 128, 20, 0.25
 _RADIUS, _COUNTS = 0.002, 0.05
-_REGAINED = 1.1
-"""Shortening half of the images takes about this much from their covariance."""
+_MOST_REGAINED, _LONGEST_SQUARE = 2, 6
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,17 @@ class _Measuring:
         noisy = self.examples.products(place, (len(rows), size), radius, self._take(share), what)
         found, (i, j) = np.zeros((len(rows), size, size)), np.triu_indices(size)
         found[:, i, j] = found[:, j, i] = noisy.values / np.where(i == j, 1, OFF_DIAGONAL)
-        rows = np.maximum(rows, 1) / _REGAINED
+        kept = max(np.trace(found.sum(axis=0)), 1e-9)
+        rows = np.maximum(rows, 1) / np.clip(self._squares(place, radius, what) / kept, 1, _MOST_REGAINED)
         return found / rows[:, None, None], noisy.deviation / OFF_DIAGONAL / rows
+
+    def _squares(self, place: Placing, radius: float, what: str) -> float:
+        """The sum of squared lengths, hardly shortened, which shows what shortening took from a covariance."""
+        most, share = _LONGEST_SQUARE * radius**2, self._take(_RADIUS)
+        noisy = self.examples.split(
+            lambda x, y: np.square(place(x, y)[0]).sum(axis=1) / most, share, f"scale of the {what}"
+        )
+        return float(noisy.values[0] * most)
 
 
 def measure(
@@ -78,7 +86,7 @@ def measure(
 ) -> dict[str, Array]:
     """Examples have `size` frequencies and a label. `images` is their noisy number, and `signal` is that in
     deviations of the noise that all of the wallet would put on a count. See `generators.Mixture` for the result."""
-    measuring = _Measuring(examples, wallet, float(wallet.left) * 0.985, images)
+    measuring = _Measuring(examples, wallet, float(wallet.left) * 0.979, images)
     wide = min(max(round(3.5 * signal**0.5), 16), size)
     parts = min(max(round(0.1 * (signal / labels) ** 0.5), 1), _MOST_PARTS, max(400 // labels, 1))
     narrow = min(max(round(1.5 * (signal / labels) ** 0.5), 4), _MOST_DIRECTIONS, wide)

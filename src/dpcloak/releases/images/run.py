@@ -35,6 +35,7 @@ from dpcloak.releases.wallet import Wallet
 from dpcloak.sql.planning.measures import ALL_ROWS
 
 _USUAL = Schedule(epochs=150, steps=12_000)
+_LABEL_SHARE = 0.06
 _FEW_IMAGES = 100
 """For each label, in deviations of the noise that the whole price would put on a count."""
 
@@ -72,17 +73,21 @@ class _Labelled:
 
         return encoded
 
-    def notes(self) -> list[str]:
+    def notes(self, terms: Terms, share: float) -> list[str]:
         name = self.labels.sources[0].name
         what = f"It would learn to make {' × '.join(map(str, self.shape))} images like those in {self.column}"
-        return [f"{what}, {f'for each {name}' if name else 'with no labels'}.", *self.labels.notes()]
+        return [
+            f"{what}, {f'for each {name}' if name else 'with no labels'}.",
+            *self.labels.notes(terms.allotment, share),
+        ]
 
 
 def _findings(about: dict[str, Any], arrays: dict[str, Array], signal: float) -> Findings:
     warnings = about.pop("warnings")
     if signal < _FEW_IMAGES * max(len(about["labels"]["values"]), 1):
         warnings.append(
-            "There are few people for each label at this price, so the images may be mostly noise."
+            f"There are few people{' for each label' * bool(about['labels']['name'])} at this price, so the images "
+            "may be mostly noise."
         )
     return Findings(about, arrays, warnings)
 
@@ -107,7 +112,7 @@ class MixtureJob(Job):
         needed = _FEW_IMAGES * terms.allotment.deviation(Fraction(1))
         return {
             "notes": [
-                *self.images.notes(),
+                *self.images.notes(terms, _LABEL_SHARE),
                 f"Rough likenesses take about {needed:,.0f} people for each label.",
             ]
         }
@@ -119,7 +124,7 @@ class MixtureJob(Job):
 
     def _measured(self, cells: PrivateCells, progress: Progress) -> Findings:
         wallet, cap, images = Wallet(), self.subject.max_rows, self.images
-        about = images.found(cells, wallet, 0.06 if images.labels.unknown else 0.005)
+        about = images.found(cells, wallet, _LABEL_SHARE if images.labels.unknown else 0.005)
         if cap is None:
             everybody, people = cells.changed(columns=(ALL_ROWS,)), about["images"]
             cap = math.floor(
@@ -153,7 +158,7 @@ class AdversarialJob(TrainingJob):
     @property
     def side(self) -> Side:
         labels = self.images.labels
-        return Side(labels.share, Fraction(1, 10_000), selects_keys=bool(labels.unknown))
+        return Side(labels.share, Fraction(1, 10_000), labels.wants_gaussian, bool(labels.unknown))
 
     def terms(self) -> Any:
         if self.offer.account.in_rho:
@@ -165,7 +170,7 @@ class AdversarialJob(TrainingJob):
 
     def outlook(self, terms: Terms) -> dict[str, Any]:
         found = super().outlook(terms)
-        return found | {"notes": [*self.images.notes(), *found["notes"]]}
+        return found | {"notes": [*self.images.notes(terms, self.side.share_before), *found["notes"]]}
 
     def train(self, run: Run, progress: Progress) -> Findings:
         from dpcloak.releases.images import adversarial

@@ -74,8 +74,8 @@ class Fitting:
 
     def fitted(
         self, gradients: PrivateGradients, examples: PrivateExamples, *, hidden: bool
-    ) -> tuple[dict[str, Array], dict[str, Any]]:
-        """The weights and the score."""
+    ) -> tuple[dict[str, Array], dict[str, Any] | None]:
+        """The weights and the score. There is none if nothing is known of the target."""
         target, run = self._target, self._run
         labels = max(len(target.values), 1) if isinstance(target, Categories) else 0
         with seeded(0):
@@ -84,6 +84,9 @@ class Fitting:
             )
         rates = falling_rates(_WANDER_WITH_HIDDEN if hidden else _WANDER, run.mechanism.steps)
         descend(run, gradients, ByLayer(network, _BOUND), self._people, self._progress, rates)
+        weights = {name.removesuffix(".weight"): own for name, own in arrays_of(network).items()}
+        if not len(target.values if isinstance(target, Categories) else target.knots[1:]):
+            return weights, None
         self._progress("Measuring the score")
         score = (
             scoring.accuracy(examples, network.outputs)
@@ -92,4 +95,4 @@ class Fitting:
             else scoring.mean_error(examples, network.outputs, _WORST_ERROR, target.spread)
             | {"baseline": target.spread}
         )
-        return {name.removesuffix(".weight"): own for name, own in arrays_of(network).items()}, score
+        return weights, score

@@ -20,7 +20,7 @@ from dpcloak.curator.private_cells import PrivateCells
 from dpcloak.curator.private_examples import PrivateExamples
 from dpcloak.curator.private_gradients import PrivateGradients
 from dpcloak.curator.training import Run
-from dpcloak.curator.vetting import EXAMPLES, vetted
+from dpcloak.curator.vetting import EXAMPLES, shaken, vetted, vetted_outputs
 from dpcloak.errors import Error
 from dpcloak.plan.cells import Norm, Part
 from dpcloak.plan.price import Offer
@@ -54,6 +54,9 @@ class Objective(nn.Module):
     def __init__(self, module: nn.Module, loss: Loss | None, tensors: Tensors) -> None:
         super().__init__()
         self.module, self._tensors = module, tensors
+        if getattr(loss, "weight", None) is not None and getattr(loss, "reduction", None) == "mean":
+            loss = copy.copy(loss)
+            vars(loss)["reduction"] = "sum"  # the mean of one example would cancel its weight
         self._loss = [loss]  # in a list, so that a loss which is a module is not trained
 
     def outputs(self, inputs: Tensor) -> Any:
@@ -68,6 +71,8 @@ class Objective(nn.Module):
             each = torch.func.vmap(lambda output, target: loss(output[None], target[None]).sum())
             return Tensor.float(each(outputs, targets))
         if not self._tensors.labels:
+            if outputs.numel() != len(targets):
+                raise ValueError(f"it must give one number an example, not {tuple(outputs.shape[1:])}")
             return (outputs.reshape(len(targets)) - targets).square()  # type: ignore[no-any-return]
         if outputs.shape[1:] != (self._tensors.labels,):
             raise ValueError(
@@ -84,8 +89,10 @@ class OwnJob(TrainingJob):
     objective: Objective
     clipper: Clipper
     optimizer: Optimizer | None
-    scores: bool
+    predict: scoring.Predict | None
+    """None if the module's outputs have no score."""
     trial: str
+    """The losses on made-up rows with `shaken` weights, which tell one module or loss from another."""
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -95,17 +102,17 @@ class OwnJob(TrainingJob):
         ]
         return {
             "module": type(self.objective.module).__name__,
-            "build": _digest([repr([build, repr(self.optimizer), self.scores]).encode()]),
+            "build": _digest([repr([build, repr(self.optimizer), bool(self.predict), self.trial]).encode()]),
             "clip": self.clipper.bound,
         }
 
     @cached_property
     def start(self) -> str:
-        return _digest([self.trial.encode(), *(own.tobytes() for own in arrays_of(self.objective).values())])
+        return _digest(own.tobytes() for own in arrays_of(self.objective).values())
 
     @property
     def side(self) -> Side:
-        return Side(Fraction(1, 100), SCORE_SHARE if self.scores else Fraction(1, 10_000))
+        return Side(Fraction(1, 100), SCORE_SHARE if self.predict else Fraction(1, 10_000))
 
     def train(self, run: Run, progress: Progress) -> Findings:
         def counted(cells: PrivateCells) -> dict[str, Any]:
@@ -117,10 +124,10 @@ class OwnJob(TrainingJob):
         def trained(gradients: PrivateGradients, examples: PrivateExamples) -> dict[str, Any] | None:
             rates = falling_rates(_WANDER, run.mechanism.steps)
             descend(run, gradients, self.clipper, people, progress, self.optimizer or rates)
-            if not self.scores:
+            if not (predict := self.predict):
                 return None
             progress("Measuring the score")
-            predict = self.objective.eval().outputs
+            self.objective.eval()
             return (
                 scoring.accuracy(examples, predict)
                 if tensors.labels
@@ -130,7 +137,9 @@ class OwnJob(TrainingJob):
         values = [*self.subject.values.values()]
         score = run.train(self.subject.rows, values, tensors.encode, self.most_examples, trained)
         about = {"target": {"name": next(iter(self.subject.values))}, "score": score}
-        return Findings(about, arrays_of(self.objective.module))
+        return Findings(
+            about, {f"module/{name}": own for name, own in arrays_of(self.objective.module).items()}
+        )
 
 
 def order(curator: Curator, module: Any, table: str, offer: Offer, settings: Settings) -> OwnJob:
@@ -150,8 +159,11 @@ def order(curator: Curator, module: Any, table: str, offer: Offer, settings: Set
         with seeded(0):
             objective = Objective(copy.deepcopy(module).train(), settings.loss, tensors)
             clipper = vetted(objective, float(settings.clip), inputs, targets)
-            trial = repr([f"{own:.4g}" for own in objective(inputs, targets.to(clipper.device)).tolist()])
+            losses = shaken(objective)(inputs, targets.to(clipper.device))
+            trial = repr([f"{own:.4g}" for own in losses.tolist()])
             outputs = copy.deepcopy(objective).eval().outputs(inputs)
+            predict = vetted_outputs(objective.eval(), objective.outputs, inputs)
+            objective.train()
             optimizer = settings.optimizer and _tried(settings.optimizer, clipper)
     except Error:
         raise
@@ -159,6 +171,8 @@ def order(curator: Curator, module: Any, table: str, offer: Offer, settings: Set
         raise Error(
             f"The module, its loss or its optimizer fails on made-up rows, with inputs of shape "
             f"{tuple(tensors.as_input(inputs).shape)}: {type(problem).__name__}: {problem}. Nothing was charged."
+            + " The target has no `values` in dpcloak.toml, so it is a number. For a label, declare them."
+            * (not tensors.labels)
         ) from problem
     scores = (
         outputs.shape[1:] == (tensors.labels,)
@@ -175,7 +189,7 @@ def order(curator: Curator, module: Any, table: str, offer: Offer, settings: Set
         objective,
         clipper,
         optimizer,
-        bool(scores),
+        predict if scores else None,
         trial,
     )
 

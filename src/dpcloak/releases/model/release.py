@@ -70,6 +70,7 @@ class Model(Stored):
         table = (
             pa.table([given], names=[*inputs.columns]) if given is not None else _typed(rows, inputs.columns)
         )
+        table = pa.table(inputs.respelled(table.combine_chunks().columns), table.column_names)
         starts = range(0, max(len(table), 1), _ROWS_A_BATCH)
         return pa.concat_tables(self._predicted(table.slice(start, _ROWS_A_BATCH)) for start in starts)
 
@@ -77,10 +78,10 @@ class Model(Stored):
         """Put the weights that `Workspace.train` found into a module of the same build."""
         if self.method != OWN_MODULE:
             raise Error("This model was not trained from a module of yours. Use predict().")
-        from dpcloak.releases.training.descent import restore
+        from dpcloak.releases.training.descent import restore, within
 
         try:
-            restore(module, self._found.arrays)
+            restore(module, within(self._found.arrays, "module"))
         except RuntimeError as problem:
             raise Error(f"This module is not built like the one that was trained. {problem}") from None
 
@@ -112,11 +113,17 @@ class Model(Stored):
             outputs += np.maximum(inputs.astype(np.float32) @ weights["first"].T, 0) @ weights["second"].T
         outputs = outputs.astype(np.float64)
         if not isinstance(target, Categories):
-            return pa.table(
-                {"prediction": pa.array(outputs[:, 0] * target.spread + target.centre, mask=~usable)}
+            low, high = self._about["range"]
+            numbers = np.clip(
+                outputs[:, 0] * target.spread + target.centre, -np.inf if low is None else low, high
+            )
+            return pa.table({"prediction": pa.array(numbers, mask=~usable)})
+        if not len(target.values):
+            raise Error(
+                f"This model found no labels in {target.name}. Declare its `values`, and train again."
             )
         labels, chances = target.values, softmax(outputs, axis=1).round(6)
-        best = labels.take(pa.array(outputs.argmax(axis=1), mask=~usable | (not len(labels))))
+        best = labels.take(pa.array(outputs.argmax(axis=1), mask=~usable))
         each = {
             f"probability_{label}": pa.array(chances[:, n], mask=~usable)
             for n, label in enumerate(labels.to_pylist())
@@ -140,7 +147,10 @@ class Model(Stored):
             if "baseline" in score
             else ""
         )
-        return f"Its {score['name']} on the training rows is {value} ({low} to {high}).{baseline}"
+        held = (
+            f", where none counts for over {score['largest_error']:,.4g}" if "largest_error" in score else ""
+        )
+        return f"Its {score['name']} on the training rows is {value} ({low} to {high}){held}.{baseline}"
 
     def _record(self) -> dict[str, Any]:
         about = self._about

@@ -53,7 +53,7 @@ class ModelJob(TrainingJob):
     @property
     def side(self) -> Side:
         columns = self.columns
-        return Side(columns.share, SCORE_SHARE, len(columns.unknown) > 1, bool(columns.unknown))
+        return Side(columns.share, SCORE_SHARE, columns.wants_gaussian, bool(columns.unknown))
 
     def terms(self) -> TrainingTerms:
         terms = super().terms()
@@ -65,7 +65,16 @@ class ModelJob(TrainingJob):
         found, what = super().outlook(terms), "classifier" if self.classifies else "regressor"
         first = f"It would train a {what} for {target} from {', '.join(inputs)}."
         return (
-            found | self.shape | {"notes": [first, *self._left_out(), *found["notes"], *self.columns.notes()]}
+            found
+            | self.shape
+            | {
+                "notes": [
+                    first,
+                    *self._left_out(),
+                    *found["notes"],
+                    *self.columns.notes(terms.allotment, self.side.share_before),
+                ]
+            }
         )
 
     def _left_out(self) -> list[str]:
@@ -96,18 +105,19 @@ class ModelJob(TrainingJob):
             lambda *private: fitting.fitted(*private, hidden=method == "mlp"),
         )
         warnings = [*known["warnings"], *self._left_out()]
-        better = (
+        if score and not (
             score["low"] > score["baseline"]
             if isinstance(target, Categories)
             else score["high"] < score["baseline"]
-        )
-        if not better:
+        ):
             warnings.append(
                 "The score does not show that this model beats giving everybody the same answer. It may need more "
                 "people, a larger ε, or other columns."
             )
         about = {"method": method, "target": target.to_json(), "inputs": inputs.to_json(), "score": score}
-        return Findings(about, weights, warnings)
+        facts = self.columns.sources[0].facts
+        ends = None if self.classifies else [facts.min, facts.max]
+        return Findings(about | {"range": ends}, weights, warnings)
 
 
 def order(curator: Curator, table: str, method: str, offer: Offer, settings: Settings) -> ModelJob:

@@ -26,7 +26,7 @@ def mean_error(examples: PrivateExamples, predict: Predict, most: float, unit: f
         with np.errstate(all="ignore"):
             return np.asarray(np.nan_to_num(np.abs(outputs.reshape(-1) - targets) / most, nan=1))
 
-    return _mean(examples, predict, part, "mean absolute error", most * unit)
+    return _mean(examples, predict, part, "mean absolute error", most * unit) | {"largest_error": most * unit}
 
 
 def _mean(

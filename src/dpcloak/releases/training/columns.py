@@ -18,6 +18,7 @@ from dpcloak.plan.expression import TRUE
 from dpcloak.plan.noisy import Floats
 from dpcloak.plan.price import Offer
 from dpcloak.plan.relation import Scan
+from dpcloak.privacy.allotment import Allotment
 from dpcloak.releases.subject import Subject
 from dpcloak.releases.synthetic import shares
 from dpcloak.releases.synthetic.binning import Counted, projected, total_of
@@ -81,6 +82,11 @@ class Columns:
         return [source for source in self.sources if source.listed is None]
 
     @property
+    def wants_gaussian(self) -> bool:
+        """Laplace noise suits only one selection among people with one value each."""
+        return len(self.unknown) > self.subject.table.one_row_per_person
+
+    @property
     def share(self) -> Fraction:
         """Of the price."""
         return Fraction(min(round(2 + 10 * math.sqrt(len(self.unknown)) + len(self.sources) / 4), 35), 100)
@@ -90,15 +96,26 @@ class Columns:
             reason = f"The values of {', '.join(texts)} are not public, so they must be selected privately."
             offer.require_delta(reason, "Declare `values` in dpcloak.toml")
 
-    def notes(self) -> list[str]:
-        names = ", ".join(source.name for source in self.unknown)
-        return [f"The values of {names} would be found privately."] * bool(names)
+    def notes(self, allotment: Allotment, share: float) -> list[str]:
+        names, target = ", ".join(source.name for source in self.unknown), self.sources[0]
+        found = [f"The values of {names} would be found privately."] * bool(names)
+        if target.listed is None and not target.ordered:
+            part = Fraction(shares.CATEGORIES * share / self._parts)
+            people = shares.key_selection(self._plan, allotment, part).threshold_in_people
+            found.append(
+                f"A label needs about {people:,.0f} people, unless {target.name} declares its `values`."
+            )
+        return found
 
-    def found(self, cells: PrivateCells, wallet: Wallet, share: float = 1) -> Found:
-        """Each person weighs one row."""
-        table = self.subject.table
-        plan = Plan("", Scan("", ()), self.sources, (), 1, table.one_row_per_person, None, (), {}, None)
-        most = sum(
+    @property
+    def _plan(self) -> Plan:
+        return Plan(
+            "", Scan("", ()), self.sources, (), 1, self.subject.table.one_row_per_person, None, (), {}, None
+        )
+
+    @property
+    def _parts(self) -> float:
+        return sum(
             shares.COUNTS
             if s.listed is not None
             else _NUMBERS
@@ -106,7 +123,10 @@ class Columns:
             else shares.CATEGORIES + shares.COUNTS
             for s in self.sources
         )
-        learner = Learner(plan, cells, cells.records(1), wallet, share / most * (1 - 1e-9))
+
+    def found(self, cells: PrivateCells, wallet: Wallet, share: float = 1) -> Found:
+        """Each person weighs one row."""
+        learner = Learner(self._plan, cells, cells.records(1), wallet, share / self._parts * (1 - 1e-9))
         target, *others = counted = [learner.learn(source) for source in self.sources]
         people = total_of(counted)
         most_each = min(_MOST_CATEGORIES, _MOST_IN_ALL // len(counted))
@@ -154,14 +174,18 @@ def _numbers(column: Counted, people: float) -> Numbers:
 
 
 def _warnings(counted: list[Counted], features: list[Feature]) -> list[str]:
+    flat = [own.name for own in features if isinstance(own, Numbers) and len(own.knots) < 2]
+    empty = [own.name for own in features if isinstance(own, Categories) and not len(own.values)]
     found = [
-        f"No values of {own.source.name} stood out from the noise, so it tells nothing. Declare its `values`, or its "
-        "`min` and `max`, in dpcloak.toml, or spend a larger ε."
-        for own, feature in zip(counted, features, strict=True)
-        if (len(feature.knots) < 2 if isinstance(feature, Numbers) else not len(feature.values))
+        f"{what} of {', '.join(names)} stood out from the noise, so that tells nothing. {advice} a larger ε."
+        for names, what, advice in (
+            (empty, "No values", "Declare `values` in dpcloak.toml, or spend"),
+            (flat, "At most one value", "If others are common enough to matter, spend"),
+        )
+        if names
     ]
     target = features[0]
-    if isinstance(target, Categories) and not found and counted[0].live[-1]:
+    if isinstance(target, Categories) and len(target.values) and counted[0].live[-1]:
         rare = (
             f", or one that fewer than about {counted[0].threshold:,.0f} people share"
             if counted[0].threshold

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from dpcloak.curator.gradients import Clipper
+from dpcloak.curator.gradients import SINGLE_PRECISION_PEOPLE, Clipper
 from dpcloak.curator.private_gradients import PrivateGradients
 from dpcloak.curator.training import Run
 from dpcloak.engines.examples import Array
@@ -54,6 +54,13 @@ def set_gradients(clipper: Clipper, flat: Tensor) -> None:
         parameter.grad = torch.empty_like(parameter).copy_(own.view(parameter.shape))
 
 
+def expected_batch(run: Run, clipper: Clipper, people: float) -> float:
+    """`people` is a noisy count. It also sets how precisely the clipper must sum."""
+    batch = people * float(run.mechanism.rate)
+    clipper.sums_in = torch.float32 if batch <= SINGLE_PRECISION_PEOPLE else torch.float64
+    return max(batch, 1)
+
+
 def descend(
     run: Run,
     gradients: PrivateGradients,
@@ -67,7 +74,7 @@ def descend(
     chosen = (
         optimizer if isinstance(optimizer, Optimizer) else torch.optim.Adam(clipper.parameters, eps=1e-12)
     )
-    scale = clipper.bound / max(people * float(run.mechanism.rate), 1)
+    scale = clipper.bound / expected_batch(run, clipper, people)
     for step in steps_of(run, {"module": clipper.objective, "optimizer": chosen}, progress):
         set_gradients(clipper, gradients.noisy_sum(clipper) * scale)
         if rates:

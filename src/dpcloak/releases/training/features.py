@@ -27,6 +27,10 @@ class Categories:
         """-1 for NULL and for other values."""
         return np.asarray(pc.index_in(values, self.values).fill_null(-1).to_numpy(), np.intp)
 
+    def respelled(self, texts: pa.Array) -> pa.Array:
+        alike = self.values.take(pc.index_in(pc.utf8_lower(texts), pc.utf8_lower(self.values)))
+        return pc.if_else(pc.is_in(texts, self.values), texts, pc.coalesce(alike, texts))
+
     def encoded(self, values: pa.Array) -> Floats:
         return np.asarray(np.equal.outer(self.codes(values), np.arange(len(self.values))) - self.shares)
 

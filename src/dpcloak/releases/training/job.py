@@ -65,6 +65,10 @@ class Side:
     concentrated: bool = False
     selects_keys: bool = False
 
+    @property
+    def share_before(self) -> float:
+        return float(self.before / (self.before + self.after))
+
 
 @dataclass(frozen=True)
 class TrainingJob(Planned):
@@ -91,10 +95,12 @@ class TrainingJob(Planned):
         return super().request | vars(self.schedule)
 
     def terms(self) -> TrainingTerms:
+        self.curator.admit(self.asked, self.schedule.steps)
         offer, in_rho = self.offer, self.offer.account.in_rho
         if not in_rho:
             offer.require_delta(
-                "Training adds Gaussian noise.", "Release a synthetic table or a histogram instead"
+                "Training adds Gaussian noise.",
+                "Fetch or repeat what `dpcloak ledger` lists, or release a histogram",
             )
         return self._terms_at(
             offer.terms(concentrated=True, selects_keys=self.side.selects_keys and bool(offer.delta)).cost
@@ -109,6 +115,15 @@ class TrainingJob(Planned):
             self.schedule,
             side.before + side.after,
         )
+
+    def explain(self) -> dict[str, Any]:
+        if not (paid := Training(self.curator, self.request, self.offer.price).paid):
+            return super().explain()
+        found = self._explained(self._terms_at(paid))
+        return found | {
+            "affordable": True,
+            "notes": ["This run was paid for and cut off. It would go on, free.", *found["notes"]],
+        }
 
     def outlook(self, terms: Terms) -> dict[str, Any]:
         facts, side = described(cast("TrainingTerms", terms)), self.side
