@@ -27,10 +27,23 @@ def test_the_noise_is_a_rounded_gaussian(claimed, fits):
     assert follows_weights(noisy.round().astype(int), cells, np.log(np.diff(ends) + 1e-300)) == fits
 
 
-def test_the_tails_do_not_end_where_the_bits_do(monkeypatch):
-    draws = iter([0, 0, 0, 2**51])
+@pytest.mark.parametrize(("byte", "sign"), [(b"\x00", 1), (b"\xff", -1)])
+def test_the_tails_do_not_end_where_the_bits_do(monkeypatch, byte, sign):
+    draws = iter([0, 0, 2**51])
+    monkeypatch.setattr(entropy, "random_bytes", lambda count: byte * count)
     monkeypatch.setattr(entropy, "random_bits", lambda bits, size: np.full(size, next(draws)))
-    assert sampled_gaussian._normal(1) == pytest.approx(stats.norm.ppf(2.0**-62))
+    noise = SampledGaussian(Fraction(1), 1, 1).add_to(np.zeros(1))
+    assert noise == pytest.approx(sign * stats.norm.ppf(2.0**-57), abs=1 / 32)
+
+
+def test_a_slice_that_spans_two_cells_is_split_between_them(monkeypatch):
+    first = 30_000
+    border = 0.5 - CELLS_A_DEVIATION * stats.norm.ppf((first + 0.25) / 2**16)
+    bytes_of = entropy.random_bytes
+    slices = np.full(4000, first, np.uint16).tobytes()
+    monkeypatch.setattr(entropy, "random_bytes", lambda count: slices if count == 8000 else bytes_of(count))
+    cells = sampled_gaussian._noisy_cells(np.full(4000, border))
+    assert follows_weights(cells.astype(int), [0, 1], np.log([0.25, 0.75]))
 
 
 @pytest.mark.parametrize(("claimed", "fits"), [(1 / 8, True), (1 / 7, False)])

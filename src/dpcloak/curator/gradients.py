@@ -41,8 +41,8 @@ class _Whole:
     def squared_norms(self) -> Tensor:
         return _lengths(self.parts[0]).square()
 
-    def summed(self, factors: Tensor) -> Tensor:
-        return factors @ self.parts[0].to(factors)
+    def summed(self, people: slice, factors: Tensor) -> Tensor:
+        return factors @ self.parts[0][people].to(factors)
 
 
 class _Factored(_Whole):
@@ -60,8 +60,8 @@ class _Factored(_Whole):
         # Where a person's terms cancel, rounding could make their norm seem far too small.
         return ((inputs @ inputs.mT) * (slopes @ slopes.mT)).sum((1, 2)).abs() + _CANCELLING * terms
 
-    def summed(self, factors: Tensor) -> Tensor:
-        inputs, slopes = self.parts
+    def summed(self, people: slice, factors: Tensor) -> Tensor:
+        inputs, slopes = (part[people] for part in self.parts)
         return (
             (slopes * factors[:, None, None]).flatten(0, 1).T @ inputs.flatten(0, 1).to(factors)
         ).flatten()
@@ -83,8 +83,7 @@ class Clipper(ABC):
         """For each parameter."""
 
     def people_a_chunk(self, examples_each: int) -> int:
-        fitting = max(_NUMBERS_A_CHUNK // (self.numbers_an_example * examples_each), 1)
-        return fitting if self.sums_in == torch.float64 else min(fitting, _PEOPLE_A_SINGLE_SUM)
+        return max(_NUMBERS_A_CHUNK // (self.numbers_an_example * examples_each), 1)
 
     def zeros(self) -> Tensor:
         return torch.zeros(sum(self.sizes), dtype=torch.float64, device=self.device)
@@ -104,8 +103,10 @@ class Clipper(ABC):
                 for _, own in present:
                     own.parts = [part[finite] for part in own.parts]
             factors = _MARGIN / norms[finite].clamp(min=self.bound)
-            for part, own in present:
-                part += own.summed(factors.to(self.sums_in))
+            at_once = len(inputs) if self.sums_in == torch.float64 else _PEOPLE_A_SINGLE_SUM
+            for people in (slice(first, first + at_once) for first in range(0, len(factors), at_once)):
+                for part, own in present:
+                    part += own.summed(people, factors[people].to(self.sums_in))
 
 
 @contextmanager

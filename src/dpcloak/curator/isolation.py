@@ -4,7 +4,6 @@ Each person is a call of their own, or a slice of one that torch's vmap keeps ap
 state and the same seed, so it is a fixed function of that person's rows, even for someone who knows the seed.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,7 +18,8 @@ def afresh(module: nn.Module, seed: int) -> Iterator[None]:
     values = [(own, own.detach().clone()) for own in (*module.parameters(), *module.buffers())]
     try:
         with torch.random.fork_rng():
-            torch.manual_seed(seed)
+            # torch.manual_seed takes a stack trace for each kind of device that is absent, which is slow.
+            (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(seed)
             yield
     finally:
         for current, before in attributes:
@@ -31,8 +31,7 @@ def afresh(module: nn.Module, seed: int) -> Iterator[None]:
 
 def _copied(attributes: dict[str, object]) -> dict[str, object]:
     return {
-        name: copy.copy(own) if isinstance(own, dict | list | set) else own
-        for name, own in attributes.items()
+        name: own.copy() if isinstance(own, dict | list | set) else own for name, own in attributes.items()
     }
 
 

@@ -14,8 +14,11 @@ from dpcloak.privacy.entropy import Floats
 RATE_GRID = 2**32
 CELLS_A_DEVIATION = 16
 _BITS, _REDRAWN_BELOW = 52, 2.0**-20
-_CACHED = 2**13
+_CACHED = 2**15
 """Blocks of this many numbers stay in the processor's cache."""
+_SLICES = 2**16
+_EDGES = ndtri(np.arange(_SLICES + 1) / _SLICES) * CELLS_A_DEVIATION
+"""Of equally likely slices of the noise, in cells."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,22 @@ class SampledGaussian:
         cell = self.deviation / CELLS_A_DEVIATION
         blocks = np.array_split(total, len(total) // _CACHED + 1)
         # Adding zero turns -0.0 into 0.0.
-        return np.concatenate(
-            [np.rint(own / cell + _normal(len(own)) * CELLS_A_DEVIATION) * cell + 0.0 for own in blocks]
-        )
+        return np.concatenate([_noisy_cells(own / cell) * cell + 0.0 for own in blocks])
 
 
-def _normal(size: int) -> Floats:
-    words = entropy.random_bits(_BITS + 1, size)
-    return np.asarray(ndtri(_uniform(words >> 1) / 2) * (1 - 2 * (words & 1)))
+def _noisy_cells(exact: Floats) -> Floats:
+    """Two random bytes choose a slice of the noise. Where it lies within one cell, as nearly all do, that settles it."""
+    slices = np.frombuffer(entropy.random_bytes(2 * len(exact)), np.uint16).astype(np.intp)
+    cells = np.rint(exact + _EDGES.take(slices))
+    unsettled = np.flatnonzero(cells != np.rint(exact + _EDGES[1:].take(slices)))
+    cells[unsettled] = np.rint(exact[unsettled] + _normal_within(slices[unsettled]) * CELLS_A_DEVIATION)
+    return cells
+
+
+def _normal_within(slices: NDArray[np.intp]) -> Floats:
+    from_the_end = np.minimum(slices, _SLICES - 1 - slices)
+    tail = (from_the_end + _uniform(entropy.random_bits(_BITS, len(slices)))) / _SLICES
+    return np.asarray(ndtri(tail) * np.where(slices == from_the_end, 1, -1))
 
 
 def _uniform(words: NDArray[np.int64]) -> Floats:
