@@ -19,7 +19,8 @@ def afresh(module: nn.Module, seed: int) -> Iterator[None]:
     try:
         with torch.random.fork_rng():
             # torch.manual_seed takes a stack trace for each kind of device that is absent, which is slow.
-            (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(seed)
+            on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+            (torch.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
             yield
     finally:
         for current, before in attributes:

@@ -54,9 +54,9 @@ class SampledGaussian:
 
 
 def _noisy_cells(exact: Floats) -> Floats:
-    """Two random bytes choose a slice of the noise. Where it lies within one cell, as nearly all do, that settles it."""
+    """Two random bytes choose a slice of the noise. Nearly all slices lie within one cell, which settles it."""
     slices = np.frombuffer(entropy.random_bytes(2 * len(exact)), np.uint16).astype(np.intp)
-    cells = np.rint(exact + _EDGES.take(slices))
+    cells: Floats = np.rint(exact + _EDGES.take(slices))
     unsettled = np.flatnonzero(cells != np.rint(exact + _EDGES[1:].take(slices)))
     cells[unsettled] = np.rint(exact[unsettled] + _normal_within(slices[unsettled]) * CELLS_A_DEVIATION)
     return cells
