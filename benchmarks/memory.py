@@ -4,6 +4,6 @@ import re
 from pathlib import Path
 
 
-def peak_mb() -> float:
+def peak_mb(process: int | str = "self") -> float:
     # getrusage would report the parent's peak if that is higher.
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024

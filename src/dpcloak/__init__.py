@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dpcloak.errors import BudgetExceeded, Error
 
 if TYPE_CHECKING:
-    from dpcloak import mechanisms
+    from dpcloak import local, mechanisms
     from dpcloak.answer import Answer, Receipt
     from dpcloak.client import connect
     from dpcloak.releases.graph.release import Graph
@@ -38,6 +38,7 @@ __all__ = [
     "Vectors",
     "Workspace",
     "connect",
+    "local",
     "mechanisms",
     "methods",
 ]
@@ -62,8 +63,8 @@ _LAZY = {
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `dpcloak --help` does not load the engine.
-    if name == "mechanisms":
-        return import_module("dpcloak.mechanisms")
+    if name in ("local", "mechanisms"):
+        return import_module(f"dpcloak.{name}")
     if name in _LAZY:
         return getattr(import_module(f"dpcloak.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'dpcloak' has no attribute {name!r}")

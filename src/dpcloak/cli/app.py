@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books, graphs, models, release_kinds, releasing, serving
+from dpcloak.cli import allowances, asking, books, graphs, local, models, release_kinds, releasing, serving
 from dpcloak.cli.options import (
     DateFormat,
     DecimalMark,
@@ -213,6 +213,7 @@ app.command()(asking.query)
 app.command()(asking.describe)
 app.add_typer(releasing.app, name="release")
 app.add_typer(release_kinds.live, name="live")
+app.add_typer(local.app, name="local")
 app.command()(serving.serve)
 app.add_typer(serving.analyst, name="analyst")
 app.command()(serving.publish)

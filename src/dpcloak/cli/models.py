@@ -1,7 +1,7 @@
 """The commands `release model`, `release images` and `predict`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,35 +22,29 @@ from dpcloak.cli.options import (
     layout_of,
     note,
     opened,
+    option,
     working,
 )
 from dpcloak.cli.releasing import TableArgument, print_rows, release
 
-
-def _option(metavar: str, what: str) -> Any:
-    return typer.Option(metavar=metavar, help=what)
-
-
-_Where = Annotated[str | None, _option("SQL", "Only rows that meet this condition.")]
-_Epochs = Annotated[int | None, _option("N", "For experts: how many steps a person is in, on average.")]
-_Steps = Annotated[int | None, _option("N", "For experts: the number of gradient steps.")]
-_Accountant = Annotated[str | None, _option("NAME", "For experts: pld (default) or rdp.")]
+_Where = Annotated[str | None, option("SQL", "Only rows that meet this condition.")]
+_Epochs = Annotated[int | None, option("N", "For experts: how many steps a person is in, on average.")]
+_Steps = Annotated[int | None, option("N", "For experts: the number of gradient steps.")]
+_Accountant = Annotated[str | None, option("NAME", "For experts: pld (default) or rdp.")]
 
 
 def model(
     table: TableArgument,
-    target: Annotated[str | None, _option("COLUMN", "The column to predict.")] = None,
-    out: Annotated[Path | None, _option("FILE", "Write the model here, as FILE.npz.")] = None,
+    target: Annotated[str | None, option("COLUMN", "The column to predict.")] = None,
+    out: Annotated[Path | None, option("FILE", "Write the model here, as FILE.npz.")] = None,
     epsilon: Epsilon = None,
     delta: Delta = None,
     share: Share = None,
     allowance: Allowance = None,
-    method: Annotated[str | None, _option("NAME", "auto (default), linear or mlp.")] = None,
-    task: Annotated[
-        str | None, _option("NAME", "classify or regress. Default: by the target's type.")
-    ] = None,
-    columns: Annotated[list[str] | None, _option("A,B", "Default: the image column, or all others.")] = None,
-    exclude: Annotated[list[str] | None, _option("A,B", "All but these columns.")] = None,
+    method: Annotated[str | None, option("NAME", "auto (default), linear or mlp.")] = None,
+    task: Annotated[str | None, option("NAME", "classify or regress. Default: by the target's type.")] = None,
+    columns: Annotated[list[str] | None, option("A,B", "Default: the image column, or all others.")] = None,
+    exclude: Annotated[list[str] | None, option("A,B", "All but these columns.")] = None,
     where: _Where = None,
     epochs: _Epochs = None,
     steps: _Steps = None,
@@ -68,17 +62,17 @@ def model(
 def images(
     table: TableArgument,
     out: Annotated[
-        Path | None, _option("FILE", "Write images and labels: FILE.npz, or PNGs in FILE.zip.")
+        Path | None, option("FILE", "Write images and labels: FILE.npz, or PNGs in FILE.zip.")
     ] = None,
     epsilon: Epsilon = None,
     delta: Delta = None,
     share: Share = None,
     allowance: Allowance = None,
-    plot: Annotated[Path | None, _option("FILE", "Draw a contact sheet: PNG, SVG or PDF.")] = None,
-    method: Annotated[str | None, _option("NAME", "mixture (default), dpgan or imdpgan.")] = None,
-    label: Annotated[str | None, _option("COLUMN", "Default: the one column that can be a label.")] = None,
-    column: Annotated[str | None, _option("NAME", "The image column, if there are several.")] = None,
-    rows: Annotated[int | None, _option("N", "Default: a noisy count of the real images.")] = None,
+    plot: Annotated[Path | None, option("FILE", "Draw a contact sheet: PNG, SVG or PDF.")] = None,
+    method: Annotated[str | None, option("NAME", "mixture (default), dpgan or imdpgan.")] = None,
+    label: Annotated[str | None, option("COLUMN", "Default: the one column that can be a label.")] = None,
+    column: Annotated[str | None, option("NAME", "The image column, if there are several.")] = None,
+    rows: Annotated[int | None, option("N", "Default: a noisy count of the real images.")] = None,
     where: _Where = None,
     epochs: _Epochs = None,
     steps: _Steps = None,
@@ -98,9 +92,9 @@ def predict(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="The rows: a table, a manifest or an array file.")
     ],
-    out: Annotated[Path | None, _option("FILE", "Write a row for each of them: CSV, TSV or Parquet.")] = None,
+    out: Annotated[Path | None, option("FILE", "Write a row for each of them: CSV, TSV or Parquet.")] = None,
     keep: Annotated[
-        list[str] | None, _option("A,B", "Copy these columns, such as an id, to the result.")
+        list[str] | None, option("A,B", "Copy these columns, such as an id, to the result.")
     ] = None,
     date_format: DateFormat = None,
     decimal: DecimalMark = None,

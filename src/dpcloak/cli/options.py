@@ -78,6 +78,10 @@ Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that ha
 Encoding = Annotated[str | None, typer.Option(help="Overrides detection.")]
 
 
+def option(metavar: str, what: str) -> Any:
+    return typer.Option(metavar=metavar, help=what)
+
+
 def layout_of(sheet: str | None, **csv: str | None) -> dict[str, Any]:
     """For a file that is read once and not kept."""
     return {"csv": {name: own for name, own in csv.items() if own}} | ({"sheet": sheet} if sheet else {})
@@ -99,7 +103,7 @@ def opened(folder: Path | None, *, local: bool = False) -> Iterator["Workspace"]
     """The workspace, with errors turned into messages and exit codes."""
     from dpcloak.workspace import Workspace
 
-    try:
+    with errors_reported():
         # A path drops one of a URL's two slashes.
         if url := re.fullmatch(r"(https?):/+(.*)", str(folder)):
             if local:
@@ -111,6 +115,12 @@ def opened(folder: Path | None, *, local: bool = False) -> Iterator["Workspace"]
             raise Error(f"There is no folder {folder}. For a server, put http:// or https:// in front.")
         else:
             yield Workspace(folder or ".")
+
+
+@contextmanager
+def errors_reported() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as failure:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 PORT = 8642
 Port = Annotated[int, typer.Option(metavar="N", min=0, max=65_535, help="0 takes any free one.")]
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Only this machine can reach the default.")]
+TlsCert = Annotated[Path | None, typer.Option(metavar="FILE", help="A certificate chain, in PEM.")]
+TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")]
 analyst = typer.Typer(no_args_is_help=True, help="Say who may ask through the server.")
 _Name = Annotated[str, typer.Argument(metavar="NAME")]
 _Epsilon = Annotated[str, typer.Option(metavar="E", help="Their allowance, charged to the budget now.")]
@@ -28,15 +31,17 @@ def require_server() -> None:
         require_extra(module, "server", "The server")
 
 
+def tls_of(certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    if (certificate is None) != (key is None):
+        raise Error("Give both --tls-cert and --tls-key, or neither.")
+    return (certificate, key) if certificate and key else None
+
+
 def serve(
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Only this machine can reach the default.")
-    ] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Port = PORT,
-    tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A certificate chain, in PEM.")
-    ] = None,
-    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     folder: FolderOption = None,
 ) -> None:
     """Let analysts ask from a browser, a notebook or a script, without touching the rows."""
@@ -44,11 +49,9 @@ def serve(
         require_server()
         from dpcloak.server import run
 
-        if (tls_cert is None) != (tls_key is None):
-            raise Error("Give both --tls-cert and --tls-key, or neither.")
+        tls = tls_of(tls_cert, tls_key)
         if not workspace.analysts.list():
             note("Nobody can sign in to ask yet. Try: dpcloak analyst add NAME --epsilon 1")
-        tls = (tls_cert, tls_key) if tls_cert and tls_key else None
         run.serve(workspace, host, port, tls, lambda url: note(f"Serving at {url}. Stop with Ctrl-C."))
 
 

@@ -1,4 +1,4 @@
-"""Exact exponential variates from the operating system's generator.
+"""Exact coins and exponential variates from the operating system's generator.
 
 A variate is E = -ln U for a uniform real U whose bits are drawn only as far as a decision needs them.
 The first 53 bits bracket E between two floats, widened by `_SLACK` to cover rounding. A decision on which
@@ -47,6 +47,41 @@ def below(limit: int) -> int:
     while (draw := int.from_bytes(random_bytes(bits // 8 + 1)) >> (8 - bits % 8)) >= limit:
         pass
     return draw
+
+
+def uniform_below(limit: int, size: int) -> NDArray[np.unsignedinteger[Any]]:
+    """Like `below`, for a limit of at most 2**24."""
+    word = np.dtype(np.uint8 if limit <= 16 else np.uint16 if limit <= 2**12 else np.uint32)
+    words = np.frombuffer(random_bytes(word.itemsize * size), word)
+    each = 256**word.itemsize // limit
+    draws: NDArray[Any] = words // word.type(each) if limit > 1 else np.zeros(size, word)
+    if len(beyond := np.flatnonzero(draws >= limit)):
+        draws[beyond] = uniform_below(limit, len(beyond))
+    return draws
+
+
+def coins(chance: Fraction, size: int) -> NDArray[np.bool_]:
+    """Each is true with exactly this chance, below one: a uniform real is compared with it a byte at a time."""
+    digit, rest = divmod(chance * 256, 1)
+    draws = np.frombuffer(random_bytes(size), np.uint8)
+    heads = draws < digit
+    if rest and len(tied := np.flatnonzero(draws == digit)):
+        heads[tied] = coins(rest, len(tied))
+    return heads
+
+
+def packed_coins(chance: Fraction, wanted: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Like `coins`, for each set bit of `wanted`. Comparing a bit at a time takes fewer random bytes."""
+    heads, undecided = np.zeros_like(wanted), wanted
+    digits, rest = divmod(chance * 16, 1)
+    for place, draws in enumerate(np.frombuffer(random_bytes(4 * len(wanted)), np.uint8).reshape(4, -1)):
+        if digits >> 3 - place & 1:
+            heads, undecided = heads | undecided & ~draws, undecided & draws
+        else:
+            undecided = undecided & ~draws
+    if rest and len(tied := np.flatnonzero(undecided != 0)):
+        heads[tied] |= packed_coins(rest, undecided[tied])
+    return heads
 
 
 def gaps_between_successes(exponent: Fraction) -> Iterator[int]:

@@ -15,7 +15,8 @@ from dpcloak.privacy.plain import in_plain_words
 from dpcloak.server import messages
 from dpcloak.server.gate import Caller
 from dpcloak.server.jobs import Job, Jobs
-from dpcloak.server.messages import RECEIPT_ID, Json, Refusal
+from dpcloak.server.messages import RECEIPT_ID, Json
+from dpcloak.web import Refusal
 from dpcloak.workspace import Workspace
 
 PAGE = 100

@@ -15,11 +15,12 @@ from starlette.exceptions import HTTPException
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.server import messages
 from dpcloak.server.analyst_routes import analyst_routes
-from dpcloak.server.gate import Gate, Tokens, refused
+from dpcloak.server.gate import Gate, Tokens
 from dpcloak.server.jobs import Jobs
-from dpcloak.server.messages import Json, Refusal
+from dpcloak.server.messages import Json
 from dpcloak.server.owner_routes import owner_routes
 from dpcloak.server.worker import UNAVAILABLE
+from dpcloak.web import Refusal, refused
 from dpcloak.workspace import Workspace
 
 _PAGE = Path(__file__).with_name("page")

@@ -1,25 +1,21 @@
 """What every request passes first: its token, its rate and its size. It also writes the log and the headers."""
 
 import asyncio
-import json
 import logging
-import math
-import time
 from dataclasses import dataclass
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import State, digest
-from dpcloak.server.messages import Refusal
 from dpcloak.server.worker import UNAVAILABLE
+from dpcloak.web import Rates, Refusal, read_body, refused
 from dpcloak.workspace import Workspace
 
 MAX_BODY = 256 * 1024
-_BODY_SECONDS, _BURST_SECONDS, _UNKNOWN_A_SECOND = 10, 5, 10
+_UNKNOWN_A_SECOND = 10
 _OPEN = ("/", "/docs", "/health", "/api/sign-in")
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -37,28 +33,18 @@ class Caller:
     state: State
 
 
-def refused(refusal: Refusal) -> Response:
-    headers = (
-        {"retry-after": str(max(math.ceil(refusal.retry_after), 1))}
-        if refusal.status == 429 or refusal.retry_after
-        else {}
-    )
-    headers |= {"www-authenticate": "Bearer"} if refusal.status == 401 else {}
-    return Response(json.dumps({"error": refusal.message}), refusal.status, headers, "application/json")
-
-
 class Tokens:
     """The ledger is asked every time, so revoking takes effect at once. Guesses share one small rate, so that
     they neither keep the ledger busy nor lock out those whose tokens were seen in it before."""
 
     def __init__(self, workspace: Workspace, rate: float) -> None:
         self._workspace, self._rate = workspace, rate
-        self._known, self._buckets = dict[str, str | None](), dict[str, tuple[float, float]]()
+        self._known, self._rates = dict[str, str | None](), Rates()
         self._read()
 
     async def caller(self, token: str) -> Caller:
         hashed = digest(token.encode(errors="replace"))
-        self._count(*((hashed, self._rate) if hashed in self._known else ("", _UNKNOWN_A_SECOND)))
+        self._rates.count(*((hashed, self._rate) if hashed in self._known else ("", _UNKNOWN_A_SECOND)))
         try:
             state, known = await run_in_threadpool(self._read)
         except (Error, OSError) as problem:
@@ -73,15 +59,6 @@ class Tokens:
         known: dict[str, str | None] = {own.token: name for name, own in state.access.analysts.items()}
         self._known = known = known | {state.access.owner_token: None}
         return state, known
-
-    def _count(self, bucket: str, rate: float) -> None:
-        now, most = time.monotonic(), max(rate * _BURST_SECONDS, 1)
-        left, then = self._buckets.get(bucket, (most, now))
-        if (left := min(left + (now - then) * rate, most)) < 1:
-            raise Refusal(
-                429, f"Too many requests: the limit is {rate:g} a second. Slow down.", (1 - left) / rate
-            )
-        self._buckets[bucket] = left - 1, now
 
 
 class Gate:
@@ -104,7 +81,9 @@ class Gate:
 
         try:
             await self._admit(scope)
-            waiting: list[Message] = [{"type": "http.request", "body": await _body(scope, receive)}]
+            waiting: list[Message] = [
+                {"type": "http.request", "body": await read_body(scope, receive, MAX_BODY)}
+            ]
         except Refusal as refusal:
             return await refused(refusal)(scope, receive, sending)
 
@@ -133,19 +112,3 @@ class Gate:
         caller, route = scope.get("caller"), getattr(scope.get("route"), "path", "-")
         if caller or status >= 400:
             _log.info("%s %s %d", (caller and (caller.analyst or "(owner)")) or "-", route, status)
-
-
-async def _body(scope: Scope, receive: Receive) -> bytes:
-    body, more, declared = b"", True, Headers(scope=scope).get("content-length", "0")
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            while more and max(len(body), int(declared[:12])) <= MAX_BODY:
-                message = await receive()
-                body, more = body + message.get("body", b""), message.get("more_body", False)
-    except TimeoutError:
-        raise Refusal(
-            408, f"The request's body did not arrive within {_BODY_SECONDS} s. Send it again."
-        ) from None
-    if more or len(body) > MAX_BODY:
-        raise Refusal(413, f"A request's body has up to {MAX_BODY:,} bytes. Shorten it.")
-    return body

@@ -26,8 +26,9 @@ from dpcloak.catalog.servers import ServerLimits
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import canonical, digest
 from dpcloak.server import messages, worker
-from dpcloak.server.messages import Json, Refusal
+from dpcloak.server.messages import Json
 from dpcloak.server.worker import Task
+from dpcloak.web import Refusal
 from dpcloak.workspace import Workspace
 
 FREE_SECONDS, _KEEPING_SECONDS = 60, 300

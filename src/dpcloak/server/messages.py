@@ -91,10 +91,4 @@ class Problem(BaseModel):
     error: str
 
 
-class Refusal(Exception):
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
-        super().__init__(status, message, retry_after)
-        self.status, self.message, self.retry_after = status, message, retry_after
-
-
 Json = dict[str, Any]

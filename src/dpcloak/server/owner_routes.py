@@ -8,7 +8,8 @@ from dpcloak.ledger.entries import cost_from
 from dpcloak.owner import budget
 from dpcloak.server import messages
 from dpcloak.server.analyst_routes import PAGE, Before, Id, Known
-from dpcloak.server.messages import Json, Refusal
+from dpcloak.server.messages import Json
+from dpcloak.web import Refusal
 from dpcloak.workspace import Workspace
 
 _MOST_POINTS = 500

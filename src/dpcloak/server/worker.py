@@ -23,7 +23,8 @@ from dpcloak.output import write_csv
 from dpcloak.releases import request
 from dpcloak.releases.files import write_table
 from dpcloak.server import cores, effort
-from dpcloak.server.messages import Json, Refusal
+from dpcloak.server.messages import Json
+from dpcloak.web import Refusal
 from dpcloak.workspace import Workspace
 
 CHARGED, FINISHED, FAILED = "charged", "finished", "failed"

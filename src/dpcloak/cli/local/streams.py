@@ -1,0 +1,270 @@
+"""The commands of a stream: its query, its three kinds of part, and a trial of them all."""
+
+import os
+import random
+import signal
+import tempfile
+import threading
+import time
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpcloak.cli.local.shared import (
+    HERE,
+    Bins,
+    Column,
+    DeviceFolder,
+    Other,
+    TypedAnswer,
+    Values,
+    note_receipt,
+    parts,
+    read_columns,
+    writable,
+)
+from dpcloak.cli.local.windows import window_printer
+from dpcloak.cli.options import (
+    DecimalMark,
+    Encoding,
+    FormatOption,
+    Sheet,
+    errors_reported,
+    layout_of,
+    note,
+    option,
+)
+from dpcloak.cli.serving import Host, Port, TlsCert, TlsKey, require_server, tls_of
+from dpcloak.errors import Error
+
+if TYPE_CHECKING:
+    from dpcloak.local import StreamQuery
+
+app = typer.Typer(no_args_is_help=True, help="Live histograms of answers that stay on devices.")
+_Query = Annotated[
+    str, typer.Argument(metavar="QUERY", help="Its file, or the address of one of its servers.")
+]
+_Period = Annotated[int, option("SECONDS", "How often a client answers.")]
+_Window = Annotated[int | None, option("SECONDS", "What a histogram covers. Default: one period.")]
+_Slide = Annotated[int | None, option("SECONDS", "How often there is a new one. Default: each period.")]
+_Epsilon = Annotated[str | None, option("E", "A privacy goal: what one period's answer costs.")]
+_Margin = Annotated[str | None, option("M", "An accuracy goal: the 95% margin of a share, such as 0.02.")]
+_Tied = Annotated[bool, typer.Option("--until-input-ends", hidden=True)]
+_AGGREGATOR_PORT, _CONNECTIONS, _MOST_CLIENTS = 8650, 200, 10**6
+_DEMO_AGES = "20,30,40,50,60,70"
+
+
+@app.command()
+def query(
+    name: Annotated[str, typer.Argument(metavar="TEXT", help="The question, as clients see it.")],
+    proxy: Annotated[list[str], option("URL", "Give two or more, which are run by different parties.")],
+    period: _Period,
+    out: Annotated[Path, option("FILE", "Write the query here, as FILE.json.")],
+    values: Values = None,
+    bins: Bins = None,
+    other: Other = None,
+    window: _Window = None,
+    slide: _Slide = None,
+    epsilon: _Epsilon = None,
+    margin: _Margin = None,
+    clients: Annotated[int | None, option("N", "How many are expected, for a margin.")] = None,
+) -> None:
+    """Write a query. Its three chances follow from the goal."""
+    from dpcloak.local import StreamQuery
+
+    with errors_reported():
+        made = StreamQuery(
+            name,
+            proxies=proxy,
+            period=period,
+            window=window,
+            slide=slide,
+            values=parts(values),
+            bins=parts(bins),
+            other=other,
+            epsilon=epsilon,
+            margin=margin,
+            clients=clients,
+        )
+        made.save(writable(out, (".json",)))
+        note(f"Wrote {out}. {_chances(made)}")
+
+
+def _chances(made: "StreamQuery") -> str:
+    return "s = {s:g}, p = {p:.4g}, q = {q:.4g}. ".format(**made.to_dict()) + made.guarantee
+
+
+@app.command()
+def aggregator(
+    source: _Query,
+    host: Host = "127.0.0.1",
+    port: Port = _AGGREGATOR_PORT,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    folder: Annotated[
+        Path, typer.Option("--workspace", "-w", metavar="DIR", help="Keep windows here.")
+    ] = HERE,
+    style: FormatOption = None,
+    tied: _Tied = False,
+) -> None:
+    """Join the proxies' shares, and print each window as it closes."""
+    with errors_reported():
+        require_server()
+        from dpcloak.local import StreamQuery
+        from dpcloak.local.stream.aggregator import Aggregator
+
+        tls, published = tls_of(tls_cert, tls_key), StreamQuery.load(source)
+        made = Aggregator(published, folder.expanduser(), window_printer(style))
+        for address, file in zip(published.proxies, made.token_files, strict=True) if not tied else ():
+            note(f"Pass {file} privately to whoever runs {address}.")
+        _listen(made.app(), "aggregator", host, port, tls, tied)
+
+
+@app.command()
+def proxy(
+    source: _Query,
+    aggregator: Annotated[str, option("URL", "Where the shares go.")],
+    token_file: Annotated[Path, option("FILE", "This proxy's token, from the aggregator's folder.")],
+    host: Host = "127.0.0.1",
+    port: Port = _AGGREGATOR_PORT + 1,
+    rate: Annotated[int, typer.Option(metavar="N", min=1, help="Requests a second from one address.")] = 100,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tied: _Tied = False,
+) -> None:
+    """Take clients' shares, and pass them on in batches with no trace of who sent them."""
+    with errors_reported():
+        require_server()
+        from dpcloak.local import StreamQuery
+        from dpcloak.local.stream.proxy import Proxy
+
+        token = token_file.read_text("utf-8-sig", errors="replace").strip()
+        made = Proxy(StreamQuery.load(source), aggregator, token, rate)
+        _listen(made.app(), "proxy", host, port, tls_of(tls_cert, tls_key), tied)
+
+
+def _listen(served: Any, part: str, host: str, port: int, tls: tuple[Path, Path] | None, tied: bool) -> None:
+    from dpcloak.web import listen
+
+    def stop_with_the_parent() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if tied:
+        threading.Thread(target=stop_with_the_parent, daemon=True).start()
+    listen(served, host, port, tls, _CONNECTIONS, lambda url: note(f"The {part} is at {url}."))
+
+
+@app.command()
+def answer(
+    source: _Query,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Its last row is the answer.")] = None,
+    column: Column = None,
+    answer: TypedAnswer = None,
+    periods: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Go on, reading the file again each time.")
+    ] = 1,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    folder: DeviceFolder = HERE,
+) -> None:
+    """On the device: answer the period that is running."""
+    from dpcloak.local import Device, StreamQuery
+    from dpcloak.local.stream.sending import Undelivered
+
+    with errors_reported():
+        published, device = StreamQuery.load(source), Device(folder)
+        if (file is None) == (answer is None):
+            raise Error("Give either a file or --answer.")
+        layout = layout_of(sheet, decimal=decimal, encoding=encoding)
+        for left in reversed(range(periods)):
+            given = [None, *_answers_in(file, column, layout, published)][-1] if file else answer
+            period = published._period_at(time.time())
+            try:
+                report = device.contribute(published, given)
+                note("Sent." if report.value else "Not sampled in this period, so nothing was sent.")
+                note_receipt(device, report, can_be_fresh=False)
+            except Undelivered as failure:
+                if not left:
+                    raise Error(
+                        f"{failure} The answer is paid for, and sending it again in this period is free."
+                    ) from None
+                note(f"Warning: {failure}")
+            # Not at the period's start, where all clients would come at once.
+            time.sleep(
+                max(published._end_of(period) + random.uniform(0, published.period / 2) - time.time(), 0)
+                if left
+                else 0
+            )
+
+
+def _answers_in(
+    file: Path, column: str | None, layout: dict[str, Any], published: "StreamQuery"
+) -> list[Any]:
+    return read_columns(file, {"--column": column}, layout, ("--column",) if published._buckets.bins else ())[
+        0
+    ]
+
+
+@app.command()
+def trial(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Rows to replay. Default: the demo's ages.")
+    ] = None,
+    column: Column = None,
+    values: Values = None,
+    bins: Bins = None,
+    other: Other = None,
+    period: _Period = 1,
+    window: _Window = None,
+    slide: _Slide = None,
+    epsilon: _Epsilon = None,
+    margin: _Margin = None,
+    clients: Annotated[
+        int, typer.Option(metavar="N", min=1, max=_MOST_CLIENTS, help="Rows a period.")
+    ] = 20_000,
+    proxies: Annotated[int, typer.Option(metavar="N", min=2, max=8)] = 2,
+    periods: Annotated[int, typer.Option(metavar="N", min=1, max=10**6, help="How long it runs.")] = 10,
+    decimal: DecimalMark = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    style: FormatOption = None,
+) -> None:
+    """Start an aggregator and proxies on this machine, and replay a file's rows as clients."""
+    with errors_reported(), tempfile.TemporaryDirectory() as scratch:
+        require_server()
+        from dpcloak.demo import CREDIT
+        from dpcloak.local import StreamQuery
+        from dpcloak.local.stream import trial
+
+        if file is None:
+            file, column = Path(str(files("dpcloak.demo") / "adult.parquet")), column or "age"
+            bins = bins if bins or values or column != "age" else _DEMO_AGES
+            note(CREDIT)
+        address, *others = trial.free_addresses(1 + proxies)
+        made = StreamQuery(
+            column or file.name,
+            proxies=others,
+            period=period,
+            window=window,
+            slide=slide,
+            values=parts(values),
+            bins=parts(bins),
+            other=other,
+            epsilon=epsilon or (None if margin else 1),
+            margin=margin,
+            clients=clients if margin else None,
+        )
+        if not (
+            rows := _answers_in(file, column, layout_of(sheet, decimal=decimal, encoding=encoding), made)
+        ):
+            raise Error(f"{file.name} has no rows to replay.")
+        for warning in made._buckets.places(rows)[1]:
+            note(f"Warning: {warning}")
+        note(f"{_chances(made)}\nA trial replays rows on no real budget, so do not publish what it shows.")
+        with trial.running(made, address, Path(scratch)):
+            note(f"The latest window is at {address}/windows. Stop with Ctrl-C.")
+            trial.replay(made, address, Path(scratch), rows, clients, periods, window_printer(style), note)

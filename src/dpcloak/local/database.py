@@ -1,0 +1,50 @@
+"""A SQLite file that only its owner can read, with durable transactions and a version."""
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpcloak.errors import Error
+
+FORMAT, _WAIT_SECONDS = 1, 30
+
+
+@dataclass(frozen=True)
+class Database:
+    path: Path
+
+    def create(self, fill: Callable[[sqlite3.Connection], object]) -> bool:
+        """Whole or not at all. False if it is there already."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = Database(self.path.with_name(f".dpcloak-{secrets.token_hex(4)}"))
+        try:
+            draft.path.touch(mode=0o600, exist_ok=False)
+            with draft.transaction(version=0) as connection:
+                connection.execute(f"PRAGMA user_version = {FORMAT}")
+                fill(connection)
+            os.link(draft.path, self.path)
+        except FileExistsError:
+            return False
+        finally:
+            draft.path.unlink(missing_ok=True)
+        return True
+
+    @contextmanager
+    def transaction(self, version: int = FORMAT) -> Iterator[sqlite3.Connection]:
+        uri = f"{self.path.resolve().as_uri()}?mode=rw"  # a missing file is never replaced by an empty one
+        try:
+            with closing(sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, uri=True)) as connection:
+                connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute("BEGIN IMMEDIATE")
+                if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > version:
+                    raise Error(f"{self.path} has format {found}, from a later dpcloak. Upgrade dpcloak.")
+                yield connection
+                connection.execute("COMMIT")
+        except sqlite3.Error as failure:
+            raise Error(
+                f"Cannot use {self.path}: {failure}. Check the disk's space, and that the file is whole and writable."
+            ) from None

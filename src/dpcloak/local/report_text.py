@@ -1,0 +1,78 @@
+"""A survey's report as text: the letter r, six digits of the question's id, and its bytes in hexadecimal.
+
+The letter keeps spreadsheets from taking it for a number.
+"""
+
+import binascii
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.privacy.responses import Bytes
+
+_PREFIX, _BYTES_A_BLOCK = 7, 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Reports(Sequence[str]):
+    """Texts that stay bytes until they are read, which takes a tenth of the memory."""
+
+    _question_id: str
+    _rows: Bytes
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        texts = written(self._question_id, self._rows[index].reshape(-1, self._rows.shape[1])).tolist()
+        return texts if isinstance(index, slice) else texts[0]
+
+    def __iter__(self) -> Iterator[str]:
+        for block in _blocks(len(self), self._rows.shape[1]):
+            yield from self[block]
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} reports, the first {self[0]}>"
+
+
+def _blocks(count: int, width: int) -> list[slice]:
+    step = _BYTES_A_BLOCK // width
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
+def _prefix(question_id: str) -> bytes:
+    return f"r{question_id}"[:_PREFIX].encode()
+
+
+def written(question_id: str, reports: Bytes) -> NDArray[np.str_]:
+    letters = np.empty((len(reports), _PREFIX + 2 * reports.shape[1]), np.uint32)
+    letters[:, :_PREFIX] = np.frombuffer(_prefix(question_id), np.uint8)
+    letters[:, _PREFIX:] = np.frombuffer(binascii.hexlify(reports.tobytes()), np.uint8).reshape(
+        len(reports), 2 * reports.shape[1]
+    )
+    return letters.view(f"U{letters.shape[1]}")[:, 0]
+
+
+def read(question_id: str, texts: Sequence[object], width: int) -> Iterator[Bytes]:
+    """In blocks, those that are well formed and answer this question."""
+    for block in _blocks(len(texts), width):
+        if isinstance(texts, Reports) and texts._question_id == question_id:
+            yield texts._rows[block]
+        else:
+            yield _parsed(question_id, texts[block], width)
+
+
+def _parsed(question_id: str, given: Sequence[object], width: int) -> Bytes:
+    length, stripped = _PREFIX + 2 * width, (own.strip() for own in given if isinstance(own, str))
+    texts = np.array([own for own in stripped if len(own) == length], f"U{length}")
+    wide = texts.view(np.uint32).reshape(-1, length)
+    letters = (wide if wide.max(initial=0) < 256 else np.minimum(wide, 255)).astype(np.uint8)
+    digits = letters[:, _PREFIX:].copy()
+    wrong = (digits - np.uint8(ord("0")) > 9) & (digits - np.uint8(ord("a")) > 5)
+    others = letters[:, :_PREFIX].copy().view(f"S{_PREFIX}")[:, 0] != _prefix(question_id)
+    if wrong.any() or others.any():
+        digits = digits[~wrong.any(axis=1) & ~others]
+    return np.frombuffer(binascii.unhexlify(digits.tobytes()), np.uint8).reshape(-1, width)

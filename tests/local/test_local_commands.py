@@ -1,0 +1,103 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def local(cli):
+    cli("local", "init", "--total-epsilon", 100, "--max-epsilon", 20)
+    return lambda *arguments, code=0: cli("local", *arguments, code=code)
+
+
+def json_of(local, *arguments):
+    return json.loads(local(*arguments, "--format", "json").stdout)
+
+
+def counts(local, *files):
+    found = json_of(local, "estimate", "q.json", *files)
+    return [round(row["share"] * found["respondents"]) for row in found["rows"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,town\n1,Liège\n2,"Paris, TX"\n3,007\n4,\n5,liège\n'.encode(),
+        "\ufeffid;town\r\n1;Liège \r\n2;Paris, TX\r\n3;007\r\n4;\r\n5;LIÈGE\r\n\r\n".encode(),
+        "id\tTown\n1\tLiège\n2\tParis, TX\n3\t007\n4\t\n5\tliège\n".encode("utf-16"),
+    ],
+)
+@pytest.mark.parametrize("out", ["reports.csv", "reports.parquet"])
+def test_a_file_of_answers_becomes_estimates(local, content, out):
+    Path("answers.csv").write_bytes(content)
+    local("question", "Town?", "--values", 'Liège, "Paris, TX", 007', "--epsilon", 20, "--out", "q.json")
+    local("randomise", "q.json", "answers.csv", "--column", "town", "--out", out)
+    assert counts(local, out) == counts(local, out, f"./{out}") == [2, 1, 1, 1]
+
+
+def test_typed_answers_are_collected_a_line_each(local):
+    local("question", "Smoke?", "--values", "yes,no", "--epsilon", 20, "--out", "q.json")
+    assert "Did you mean yes" in local("randomise", "q.json", "--answer", "yess", code=2).stderr
+    lines = [local("randomise", "q.json", "--answer", own, "--fresh").stdout for own in ("Yes", "no", "no")]
+    Path("lines.txt").write_text("".join(lines))
+    assert counts(local, "lines.txt") == [1, 2]
+    again = local("randomise", "q.json", "--answer", "yes")
+    assert again.stdout == lines[-1] and "asked before" in again.stderr
+    assert json_of(local, "budget")["epsilon"] == {"total": 100, "spent": 60, "left": 40}
+
+
+def test_a_mean_and_its_plan(local):
+    Path("hours.csv").write_text("id;hours\n" + "1;37,5\n" * 3000)
+    local("question", "Hours?", "--range", "0,100", "--epsilon", 4, "--out", "q.json")
+    local("randomise", "q.json", "hours.csv", "--column", "hours", "--out", "r.csv")
+    [row], [plan] = (
+        json_of(local, "estimate", "q.json", "r.csv")["rows"],
+        json_of(local, "plan", "q.json", "--margin", 2),
+    )
+    assert row["mean"] == pytest.approx(37.5, abs=1.5) and 2500 < plan["respondents"] < 3500
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["answers.csv"], "Say which column"),
+        (["answers.csv", "--column", "smokes"], "no column smokes"),
+        (["answers.csv", "--column", "id"], "not listed"),
+        (["answers.csv", "--column", "smoke", "--out", "answers.csv"], "a file that this command reads"),
+        (["answers.csv", "--column", "smoke", "--out", "r.xlsx"], ".csv"),
+        (["missing.csv"], "no file"),
+        ([], "either a file"),
+    ],
+)
+def test_a_mistake_costs_nothing(local, arguments, message):
+    Path("answers.csv").write_text("id,smoke\n1,yes\n2,no\n")
+    local("question", "Smoke?", "--values", "yes,no", "--epsilon", 1, "--out", "q.json")
+    assert message in local("randomise", "q.json", *arguments, code=2).stderr
+    assert json_of(local, "budget")["history"] == []
+
+
+def test_a_location_and_a_substitute_state_their_units(local):
+    place = json_of(local, "locate", "--lat", -33.9, "--lon", 151.2, "--epsilon", 1, "--radius", 200)
+    assert (place["lat"], place["lon"]) == pytest.approx((-33.9, 151.2), abs=0.05) and place[
+        "unit"
+    ] == "distance"
+    Path("films.csv").write_text(
+        "id,genres\n" + "".join(f"{n:03},{'Drama|War' if n < 50 else ''}\n" for n in range(99))
+    )
+    Path("seen.csv").write_text("id\n" + "".join(f"{n:03}\n" for n in range(20)))
+    options = "--item", "id", "--categories", "genres", "--epsilon", 20
+    found = json_of(local, "substitute", "films.csv", "seen.csv", *options)
+    assert (
+        found["unit"] == "item"
+        and len(found["items"]) == 20
+        and sum(own < "050" for own in found["items"]) >= 18
+    )
+
+
+def test_the_manuals_commands_run(cli):
+    page = (Path(__file__).parents[2] / "docs" / "local.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
+        cli(*shlex.split(line, comments=True)[1:])
+    assert json.loads(cli("local", "budget", "--format", "json").stdout)["epsilon"]["spent"] == 2
