@@ -26,13 +26,13 @@ def precision(histories: list[list[int]], recommend: Callable[[list[int]], list[
     return f"{np.mean(found):.1f} ± {np.std(found) / len(found) ** 0.5:.1f}"
 
 
-def main(folder: Path, runs: int) -> None:
+def main(folder: Path) -> None:
     ratings, movies = (pd.read_parquet(folder / f"{name}.parquet") for name in ("ratings", "movies"))
     sizes, rng = ratings.groupby("user_id").movie_id.transform("size"), np.random.default_rng(0)
     private = (sizes >= FEWEST) & (ratings.user_id % 2 == 0)
     service = Service(movies, ratings[~private])
     viewers = [own.tolist() for _, own in ratings[private].groupby("user_id").movie_id]
-    histories = [rng.permutation(own).tolist() for own in viewers * runs]
+    histories = [rng.permutation(own).tolist() for own in viewers]
     print(f"{len(viewers):,} viewers, with a median of {np.median([*map(len, viewers)]):g} films")
 
     def flipped(epsilon: float, history: list[int]) -> list[int]:
@@ -65,6 +65,6 @@ def main(folder: Path, runs: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--runs", type=int, default=2)
+
     arguments = parser.parse_args()
-    main(arguments.data / "movietweetings_100k", arguments.runs)
+    main(arguments.data / "movietweetings_100k")

@@ -57,9 +57,13 @@ def of_shares(column: pd.Series, method: str, estimates: int) -> list[object]:
 
 
 def of_a_mean(column: pd.Series, estimates: int) -> list[object]:
-    """At this ε a report is one bit, whose variance is that of Duchi, Jordan and Wainwright 2018."""
-    variance = ((50 * (ODDS + 1) / (ODDS - 1)) ** 2 - (column.mean() - 50) ** 2) / RESPONDENTS
-    found = repeated(Question("q", epsilon=EPSILON, range=(0, 100)), column.to_numpy(), estimates)
+    """A report is a level: the rounded answer with the chance `truthful`, and otherwise any."""
+    question = Question("q", epsilon=EPSILON, range=(0, 100))
+    levels, centred = np.linspace(-50, 50, question._randomiser.size), column.to_numpy() - 50
+    truthful = (ODDS - 1) / (ODDS + len(levels) - 1)
+    square = truthful * np.interp(centred, levels, levels**2).mean() + (1 - truthful) * np.mean(levels**2)
+    variance = (square / truthful**2 - centred.mean() ** 2) / RESPONDENTS
+    found = repeated(question, column.to_numpy(), estimates)
     return [f"{column.name}, 0 to 100", "mean", *compared(found, "mean", column.mean(), variance)]
 
 

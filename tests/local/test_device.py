@@ -58,7 +58,7 @@ def test_limits_are_exact_and_a_refusal_is_free(tmp_path):
 
 def test_a_file_of_another_length_is_not_given_the_remembered_reports(device):
     device.answer_all(asked(), [1, 2])
-    with pytest.raises(Error, match="has reported 2 answers"):
+    with pytest.raises(Error, match="with 2 answers, and now has 3"):
         device.answer_all(asked(), [1, 2, 3])
 
 

@@ -2,8 +2,16 @@ import json
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
+import typer
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dpcloak.cli.local import shared
+from dpcloak.cli.local.cells import as_numbers
 
 
 @pytest.fixture
@@ -37,9 +45,66 @@ def test_a_file_of_answers_becomes_estimates(local, content, out):
     assert counts(local, out) == counts(local, out, f"./{out}") == [2, 1, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.txt", "Total\nN/A\n\nTotal\nTotal\n\n", None),
+        ("a.csv", "firm\nTotal\nN/A\n\nTotal\nTotal\n\n", None),
+        ("a.csv", "sep=;\nOur survey\n\nid;firm\n1;Total\n2;N/A\n3\n;\nid;firm\n4;Total\n;Total\n", "firm"),
+        (
+            "a.jsonl",
+            "".join(json.dumps({"n": 1, "firm": own}) + "\n" for own in ["Total"] * 3 + ["N/A", None]),
+            "firm",
+        ),
+    ],
+)
+def test_every_row_is_an_answer_whatever_it_says(local, name, content, column):
+    Path(name).write_text(content)
+    local("question", "Firm?", "--values", "Total,N/A", "--other", "--epsilon", 20, "--out", "q.json")
+    local("randomise", "q.json", name, *["--column", column] * bool(column), "--out", "r.csv")
+    assert counts(local, "r.csv") == [3, 1, 1]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_typed_files_are_read_alike(local, suffix):
+    frame = pd.DataFrame({"id": [1, 2, 3], "n": [7, 0.5, None]})
+    (frame.to_parquet if suffix == "parquet" else frame.to_excel)(f"a.{suffix}", index=False)
+    local("question", "N?", "--values", "7,0.5,1", "--epsilon", 20, "--out", "q.json")
+    local("randomise", "q.json", f"a.{suffix}", "--column", "n", "--out", "r.csv")
+    assert counts(local, "r.csv") == [1, 1, 0, 1]
+
+
+@given(st.lists(st.text("01,. -e$", max_size=7)), st.sampled_from([None, ".", ","]))
+def test_no_cell_decides_how_another_is_read(cells, decimal):
+    cells = ["1,234", "1.234", *cells]
+    assert as_numbers(cells, decimal)[0] == [as_numbers([own], decimal)[0][0] for own in cells]
+
+
+def test_numbers_are_read_as_people_write_them():
+    typed = ["37,5", "-37.5", "$45,000", "1 234,5", "1.234,5", "1e3", "0,125", "55km/h", "1,2,3"]
+    assert as_numbers(typed, None) == ([37.5, -37.5, 45_000, 1234.5, 1234.5, 1000, 0.125, *typed[-2:]], [])
+    assert as_numbers(["45.000"], ",") == ([45_000], []) and "--decimal" in as_numbers(["45.000"], None)[1][0]
+
+
+def test_an_unlisted_answer_is_reported_unless_its_owner_declines(local, monkeypatch):
+    local("question", "Illness?", "--values", "hiv,zzz", "--epsilon", 1, "--out", "q.json")
+    assert local("randomise", "q.json", "--answer", "flu").stdout.startswith("r")
+    assert local("randomise", "q.json", "--answer", "flu", "--strict").stdout.startswith("r")  # remembered
+    monkeypatch.setattr(shared, "sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True)))
+    for agrees in (False, True):
+        monkeypatch.setattr(typer, "confirm", lambda *_, agrees=agrees, **__: agrees)
+        local("randomise", "q.json", "--answer", "flu", "--fresh", code=0 if agrees else 2)
+    assert json_of(local, "budget")["epsilon"]["spent"] == 2
+
+
+def test_a_question_is_not_written_over_another(local):
+    for epsilon, code in [(1, 0), (1, 0), (2, 2)]:
+        local("question", "Smoke?", "--values", "yes,no", "--epsilon", epsilon, "--out", "q.json", code=code)
+
+
 def test_typed_answers_are_collected_a_line_each(local):
     local("question", "Smoke?", "--values", "yes,no", "--epsilon", 20, "--out", "q.json")
-    assert "Did you mean yes" in local("randomise", "q.json", "--answer", "yess", code=2).stderr
+    assert "did you mean yes" in local("randomise", "q.json", "--answer", "yess", "--strict", code=2).stderr
     lines = [local("randomise", "q.json", "--answer", own, "--fresh").stdout for own in ("Yes", "no", "no")]
     Path("lines.txt").write_text("".join(lines))
     assert counts(local, "lines.txt") == [1, 2]
@@ -64,15 +129,20 @@ def test_a_mean_and_its_plan(local):
     [
         (["answers.csv"], "Say which column"),
         (["answers.csv", "--column", "smokes"], "no column smokes"),
-        (["answers.csv", "--column", "id"], "not listed"),
+        (["answers.csv", "--column", "id", "--strict"], "not listed"),
         (["answers.csv", "--column", "smoke", "--out", "answers.csv"], "a file that this command reads"),
         (["answers.csv", "--column", "smoke", "--out", "r.xlsx"], ".csv"),
         (["missing.csv"], "no file"),
         ([], "either a file"),
+        (["answers.csv", "--encoding", "klingon"], "no encoding"),
+        (["bare.csv"], "looks like an answer"),
+        (["header.csv"], "no answers"),
     ],
 )
 def test_a_mistake_costs_nothing(local, arguments, message):
     Path("answers.csv").write_text("id,smoke\n1,yes\n2,no\n")
+    Path("bare.csv").write_text("yes\nno\n")
+    Path("header.csv").write_text("smoke\n")
     local("question", "Smoke?", "--values", "yes,no", "--epsilon", 1, "--out", "q.json")
     assert message in local("randomise", "q.json", *arguments, code=2).stderr
     assert json_of(local, "budget")["history"] == []

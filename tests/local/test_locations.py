@@ -42,6 +42,12 @@ def test_drawing_more_digits_keeps_the_law(monkeypatch):
     assert stats.kstest(shifts, stats.gamma(2).cdf).pvalue > FALSE_ALARM
 
 
+def test_a_device_sends_the_noise_that_it_states(device):
+    sent = [device.locate(10, 20, epsilon=0.5, radius=150).value for _ in range(300)]
+    shifts = np.linalg.norm(vectors(*np.transpose(sent)) - vectors(10, 20), axis=1) * EARTH
+    assert stats.kstest(shifts, stats.gamma(2, scale=300).cdf).pvalue > 0.001
+
+
 def test_a_location_is_priced_at_the_owners_radius(tmp_path):
     device = Device.create(tmp_path, total_epsilon=10, radius=200)
     assert device.locate(1, 2, epsilon=1, radius=400).epsilon == 0.5
@@ -51,14 +57,17 @@ def test_a_location_is_priced_at_the_owners_radius(tmp_path):
 
 def test_only_a_named_place_is_remembered(device):
     home = device.locate(1, 2, epsilon=1, radius=200, question="home")
-    assert device.locate(3, 4, epsilon=2, radius=400, question="home").value == home.value
+    assert device.locate(3, 4, epsilon=2, radius=400, question="Home").value == home.value
+    with pytest.raises(Error, match="--fresh"):
+        device.locate(1, 2, epsilon=1, radius=300, question="home")
     assert not any(device.locate(1, 2, epsilon=1, radius=200).replayed for _ in range(2))
     assert home.unit == "distance" and "200 m" in home.guarantee and "visible" in home.guarantee
 
 
 def test_a_box_clamps_and_may_cross_the_date_line(device):
     options = {"epsilon": 1, "radius": 100, "box": (-20, 170, -10, -170)}
-    assert device.locate(0, 160, **options).value == (-10, 170)
+    moved = device.locate(0, 160, **options)
+    assert moved.value == (-10, 170) and "outside the box" in moved.warnings[0]
     assert device.locate(-30, -160, **options).value == (-20, -170)
     assert device.locate(-15, -179, **options).value == pytest.approx((-15, -179), abs=0.02)
 

@@ -1,5 +1,6 @@
 """The aggregator and two proxies as real processes."""
 
+import itertools
 import json
 import os
 import random
@@ -10,7 +11,7 @@ import httpx
 import numpy as np
 import pytest
 
-from dpcloak.local import StreamQuery
+from dpcloak.local import Device, StreamQuery
 from dpcloak.local.stream import sending, trial
 from dpcloak.privacy import sharing
 
@@ -148,9 +149,9 @@ def test_a_client_answers_from_its_file(cli, tmp_path, move_to):
     asking = "local", "stream", "query", "Speed", "--bins", "50,100", "--period", 2, "--epsilon", 20
     cli(*asking, "--proxy", proxies[0], "--proxy", proxies[1], "--window", 20, "--out", "speed.json")
     cli("local", "init", "--total-epsilon", 200, "--max-epsilon", 20)
-    (tmp_path / "log.csv").write_text("time,speed\n1,120\n2,70\n")
+    (tmp_path / "log.csv").write_text('time,speed\n0,x\n1,"1,234"\n2,70\n')
     answering = "local", "stream", "answer", "speed.json", "log.csv", "--column", "speed"
-    assert "Cannot reach" in cli(*answering, code=2).stderr
+    assert "Nothing was charged" in cli(*answering, code=2).stderr and not Device().history()
     with trial.running(StreamQuery.load("speed.json"), aggregator, tmp_path):
         for period in range(START, START + 5):
             move_to(period)
@@ -161,6 +162,23 @@ def test_a_client_answers_from_its_file(cli, tmp_path, move_to):
     assert found["answers"] == 5 and [row["value"] for row in found["rows"] if row["count"]] == [
         "50 to under 100"
     ]
+
+
+def test_a_client_goes_on_when_its_file_goes(cli, tmp_path, monkeypatch):
+    query, sent, moments = query_on(["http://one.invalid", "http://two.invalid"]), [], itertools.count(2)
+    query.save("q.json")
+    (log := tmp_path / "log.txt").write_text("yes\n")
+
+    def pause(_):
+        log.unlink(missing_ok=True)
+        moment = 2 * next(moments)
+        monkeypatch.setattr(time, "time", lambda: moment)
+
+    monkeypatch.setattr(time, "sleep", pause)
+    monkeypatch.setattr(sending, "fetch", lambda _, path, *rest: sent.append(path) or query.id.encode())
+    cli("local", "init", "--total-epsilon", 6)
+    assert "no file" in cli("local", "stream", "answer", "q.json", log, "--periods", 3, "--strict").stderr
+    assert len({path for path in sent if "shares" in path}) == 3
 
 
 def test_a_client_written_from_the_manual_is_understood(tmp_path, move_to):

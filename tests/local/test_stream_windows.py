@@ -9,6 +9,7 @@ import pytest
 from harness.noise_law import follows_weights
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from dpcloak import BudgetExceeded, Error
 from dpcloak.local import Device, StreamQuery
@@ -77,6 +78,27 @@ def test_a_device_pays_for_each_period_once_and_resends_the_same_shares(tmp_path
     assert len(sent) == 6
 
 
+def test_a_device_keeps_only_the_last_periods_shares(device, monkeypatch, tmp_path):
+    monkeypatch.setattr(sending, "fetch", lambda *_: b"")
+    for period in range(10):
+        device._contribute(query_of(), ["a"] * 10_000, period)
+    [file] = (tmp_path / "device").iterdir()
+    assert file.stat().st_size < 3 * 260_000 and device.budget()["epsilon"]["spent"] == 10
+
+
+@pytest.mark.parametrize(("epsilon", "answers", "count"), [(2, 5, 3), (4, 10, 2), (6, 20, 1), (10, 1000, 1)])
+def test_intervals_cover_small_counts(epsilon, answers, count):
+    a, b = (query := query_of(epsilon=epsilon))._bits.chances
+    chances = np.convolve(
+        stats.binom.pmf(range(count + 1), count, a), stats.binom.pmf(range(20), answers - count, b)
+    )
+    rows = [
+        window(query, range(1), 1, answers, np.full(4, ones), Counter())["rows"][0]
+        for ones in range(len(chances))
+    ]
+    assert chances @ [row["low"] <= count <= row["high"] for row in rows] > 0.93
+
+
 def test_sampling_earns_no_discount_and_sitting_out_is_free(device, monkeypatch, move_to):
     monkeypatch.setattr(sending, "fetch", lambda *_: b"")
     query, reports = query_of(margin=0.02, clients=200_000), []
@@ -115,7 +137,7 @@ def test_intervals_cover_at_their_rate_and_meet_the_margin(epsilon):
     places, covered = np.repeat(range(4), truth), []
     for _ in range(1000):
         bits = query._bits.randomise(places[sharing.sampled(query._sampling, len(places))])
-        rows = window(query, range(1), len(bits), query._bits.support(bits), Counter())["rows"]
+        rows = window(query, range(1), 1, len(bits), query._bits.support(bits), Counter())["rows"]
         covered.append([row["low"] <= own <= row["high"] for row, own in zip(rows, truth, strict=True)])
     assert (
         np.mean(covered, axis=0)[:2] == pytest.approx(0.95, abs=0.025)
@@ -148,6 +170,7 @@ def test_windows_slide_over_periods(tmp_path, move_to):
     book.close_due()
     found = [(own["last_period"] - START, own["answers"]) for own in book.windows(0)]
     assert found == [(1, 1 + 2), (3, 2 + 4 + 8), (5, 8 + 16 + 32)]
+    assert [own["empty_periods"] for own in book.windows(0)] == [0] * 3
     assert book.windows(None) == book.windows(START + 3) == book.windows(0)[-1:]
 
 
@@ -167,7 +190,7 @@ def test_a_closed_period_never_changes_even_if_the_clock_goes_back(tmp_path, mov
     move_to(START + 3)
     book.close_due()
     first, second = book.windows(0)
-    assert first == closed and (second["answers"], second["dropped"]["late"]) == (0, 10)
+    assert first == closed and (second["empty_periods"], second["dropped"]["late"]) == (1, 10)
 
 
 def test_a_silent_proxy_leaves_nothing_behind(tmp_path, move_to, monkeypatch):
@@ -193,7 +216,7 @@ def test_a_proxy_forgets_the_order_and_keeps_shares_only_until_they_are_late(mon
     records = shares_of(query, [0] * 50)[0]
 
     def holding(rows):
-        made = proxy.Proxy(query, "http://aggregator.invalid", "t" * 40, 1)
+        made = proxy.Proxy(query, "http://aggregator.invalid", "1-" + "t" * 40, 1)
         for record in rows:
             made.hold(START, record.tobytes())
         return made

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dpcloak import Error
 from dpcloak.local import Catalogue
-from dpcloak.local.catalogue import _precisions
+from dpcloak.local.catalogue import _WHOLE
 from dpcloak.privacy.noise import Laplace
 
 GENRES = ["drama", "comedy", "horror", "western"]
@@ -44,8 +44,24 @@ def test_one_item_moves_the_noises_input_by_at_most_its_sensitivity(categories, 
 
 
 def test_a_category_that_shares_no_item_gets_less_noise():
-    member = np.array([[1, 1, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]], float)
-    assert _precisions(member) == pytest.approx([1 / 3, 1 / 3, 1 / 3, 1], abs=0.01)
+    weights = Catalogue({1: list("abc"), 2: ["d"], 3: list("ae")})._weights / _WHOLE
+    assert weights.sum(axis=1) == pytest.approx(1, abs=1e-4) and weights[1, 3] == 1
+    assert weights[0, 0] < weights[0, 1] < weights[2, 4]
+
+
+def test_a_device_sends_what_follows_from_the_noise_that_it_paid_for(device, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        Laplace, "add_to", lambda noise, exact: seen.append(noise) or np.array([0, 0, 0, 30]) * _WHOLE
+    )
+    sent = [
+        device.substitute(Catalogue(FILMS), own, epsilon=1.5, fresh=True).value
+        for own in ([], range(0, 400, 4))
+    ]
+    assert (
+        sent[0] == sent[1]
+        and [own.epsilon for own in seen] == [own["epsilon"] for own in device.history()] == [1.5] * 2
+    )
 
 
 def test_a_substitute_keeps_the_taste_and_is_remembered(device):
@@ -55,6 +71,10 @@ def test_a_substitute_keeps_the_taste_and_is_remembered(device):
     assert report.unit == "item" and "1 of 61 items" in report.warnings[0] and "visible" in report.guarantee
     grown = Catalogue(FILMS | {400: ["drama"]})
     assert device.substitute(grown, [1], epsilon=2).value == report.value
+    with pytest.raises(Error, match="--fresh"):
+        device.substitute(grown, [1], epsilon=2.01)
+    with pytest.raises(Error, match="another catalogue"):
+        device.substitute(Catalogue({"Emma": ["novel"]}), [], epsilon=2)
 
 
 def test_an_empty_history_gives_popular_items(device):

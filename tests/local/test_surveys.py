@@ -81,9 +81,7 @@ def test_answers_count_as_people_type_them(device):
     ]
     report = device.answer_all(question, typed)
     assert [round(9 * row["share"]) for row in question.estimate(report.value).rows] == [2, 1, 2, 4]
-    assert report.warnings == [
-        "4 of the answers are missing or not listed, such as (empty). That counts as (other)."
-    ]
+    assert report.warnings == ["4 of the answers are not listed, such as (empty). That counts as (other)."]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +104,19 @@ def test_no_answer_fails_or_moves_another(answers):
         assert question._places(answers)[0].tolist() == [question._places([own])[0][0] for own in answers]
     for question in (Question("q", epsilon=1, values=[0, 1]), Question("q", epsilon=5, range=(0, 1))):
         assert set(question._places(answers)[0].tolist()) <= set(range(question._randomiser.size))
+
+
+def test_true_is_yes_and_a_table_is_no_answer(device):
+    question = Question("q", epsilon=20, values=["no", "yes"])
+    assert question.estimate([device.answer(question, True).value]).rows[1]["share"] == pytest.approx(1)
+    for report, wrong in [
+        (device.answer, ["yes"]),
+        (device.answer_all, pd.DataFrame({"a": [1]})),
+        (device.answer_all, []),
+    ]:
+        with pytest.raises(Error):
+            report(question, wrong, fresh=True)
+    assert len(device.history()) == 1
 
 
 def test_an_edge_belongs_to_the_bin_above(device):

@@ -1,24 +1,26 @@
 """What a true answer counts as: one of some buckets, or a level within a range.
 
 Every answer counts as something. A device that failed on an unlisted one would stay silent, and so tell a collector
-who chose the list with care. Only a person who is there to correct the answer asks to be `strict`.
+who chose the list with care.
 """
 
 import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcloak.errors import Error, choices_hint
+from dpcloak.errors import Error
 from dpcloak.local import checks
 from dpcloak.privacy.responses import Floats, Integers
 
 MOST_BUCKETS = 2**16
+_TRUTHS = {"true": "yes", "false": "no"}
 Answers = list[Any] | NDArray[Any]
 
 
@@ -27,6 +29,12 @@ def column(given: Any) -> Answers:
     if isinstance(kind := getattr(given, "dtype", None), np.dtype) and kind.kind in "iuf" and given.ndim == 1:
         return np.asarray(given)
     return checks.listed(given, "answers")
+
+
+def single(answer: Any) -> Answers:
+    if hasattr(answer, "__len__") and not isinstance(answer, str):
+        raise Error(f"An answer is one text or number, not a {type(answer).__name__}.")
+    return [answer]
 
 
 def spelling(value: Any) -> str:
@@ -82,7 +90,7 @@ class Buckets:
         named = {"values": list(self.values)} if self.values else {"bins": list(self.bins or ())}
         return named | {"other": self.other}
 
-    def places(self, answers: Answers, strict: bool = False) -> tuple[Integers, list[str]]:
+    def places(self, answers: Answers) -> tuple[Integers, list[str]]:
         """And warnings, which are exact and for the device's owner alone."""
         last = len(self.labels) - self.other
         if self.bins:
@@ -92,10 +100,10 @@ class Buckets:
             places = self._looked_up(answers, last)
         if not len(unlisted := np.flatnonzero(places == last)):
             return places, []
-        problem = _first_of(unlisted, answers, "missing or not listed")
-        if strict and (not self.other or len(unlisted) == len(answers) > 1):
-            hint = choices_hint(str(answers[unlisted[0]]), self.values) if self.values else "Give a number."
-            raise Error(f"{problem}. {hint}")
+        problem = _first_of(unlisted, answers, "not listed" if self.values else "not a number")
+        first = "" if _is_missing(answers[unlisted[0]]) else str(answers[unlisted[0]])[:100]
+        near = get_close_matches(first, (self.values or ())[:1000], 1)
+        problem += f" (did you mean {near[0]}?)" if near else ""
         if self.other:
             return places, [f"{problem}. That counts as (other)."]
         places[unlisted] = np.random.default_rng().integers(last, size=len(unlisted))
@@ -103,6 +111,7 @@ class Buckets:
 
     def _looked_up(self, answers: Answers, unlisted: int) -> Integers:
         known = {spelling(own): place for place, own in enumerate(self.values or ())}
+        known = {truth: known[word] for truth, word in _TRUTHS.items() if word in known} | known
         if isinstance(answers, np.ndarray):
             if answers.dtype.kind in "iu" and 0 <= answers.min() <= (most := int(answers.max())) < len(
                 answers
@@ -118,13 +127,11 @@ class Buckets:
         return np.fromiter(map(found.__getitem__, answers), np.uint16, len(answers))
 
 
-def positions(answers: Answers, low: float, high: float, strict: bool = False) -> tuple[Floats, list[str]]:
+def positions(answers: Answers, low: float, high: float) -> tuple[Floats, list[str]]:
     """From zero to one, and warnings as for buckets."""
     numbers, warnings = _numbers(answers), []
     if len(missing := np.flatnonzero(np.isnan(numbers))):
         problem = _first_of(missing, answers, "not a number")
-        if strict:
-            raise Error(f"{problem}. A mean needs numbers.")
         warnings.append(f"{problem}. That counts as the middle of the range.")
     if len(outside := np.flatnonzero((numbers < low) | (numbers > high))):
         warnings.append(f"{_first_of(outside, answers, 'outside the range')}. That counts as its end.")

@@ -60,7 +60,15 @@ class Catalogue:
         unknown = sorted(given - self._row_of.keys())
         warning = f"{len(unknown):,} of {len(given):,} items are not in the catalogue and count for nothing, such as"
         rows = np.array([self._row_of[own] for own in given if own in self._row_of], np.intp)
-        return rows, [f"{warning} {unknown[0]:.40}."] if unknown else []
+        return rows, [f"{warning} {unknown[0]:.40}."] if unknown else [] if given else [
+            "The history is empty."
+        ]
+
+    def _own(self, substitute: list[Any]) -> list[Any]:
+        """Another service must not be handed the substitute that was made for the first."""
+        if 2 * sum(spelling(own) in self._row_of for own in substitute) < len(substitute):
+            raise Error(f"The name {self.name!r} was used for another catalogue. Give this one its own name.")
+        return substitute
 
     def _substitute(self, rows: Integers, epsilon: Fraction) -> list[Any]:
         noise = Laplace.calibrated(_WHOLE, epsilon)

@@ -10,11 +10,13 @@ from dpcloak.privacy.costs import Number, exact
 LEAST_EPSILON, MOST_EPSILON, LONGEST_TEXT = Fraction(1, 1000), 20, 200
 
 
-def number(given: Any, name: str, least: float | Fraction = -1e100, most: float = 1e100) -> Fraction:
+def number(
+    given: Any, name: str, least: float | Fraction = -1e100, most: float | Fraction = 1e100
+) -> Fraction:
     with invalid_values_refused():
         found = exact(given, name)
     if not least <= found <= most:
-        raise Error(f"{name} must be from {float(least):g} to {most:g}, not {str(given)[:40]}.")
+        raise Error(f"{name} must be from {float(least):g} to {float(most):g}, not {str(given)[:40]}.")
     return found
 
 
@@ -43,6 +45,8 @@ def text(given: Any, name: str) -> str:
 def listed(given: Any, name: str) -> list[Any]:
     if isinstance(given, str | bytes | dict) or not hasattr(given, "__iter__"):
         raise Error(f"{name} must be a list, not {given!r:.40}.")
+    if len(getattr(given, "shape", ())) > 1:
+        raise Error(f"{name} must be one column, not a table.")
     for method in ("to_pylist", "tolist"):
         if hasattr(given, method):
             return list(getattr(given, method)())

@@ -13,7 +13,7 @@ import numpy as np
 
 from dpcloak.errors import Error, invalid_values_refused
 from dpcloak.local import checks, guarantee, report_text
-from dpcloak.local.answers import Answers, column
+from dpcloak.local.answers import Answers, column, single, spelling
 from dpcloak.local.catalogue import Catalogue
 from dpcloak.local.ledger import DeviceLedger, Limits, Request
 from dpcloak.local.question import Question
@@ -25,6 +25,9 @@ from dpcloak.privacy.places import PlanarLaplace
 
 _Value = TypeVar("_Value")
 _USUAL_MOST, _USUAL_RADIUS, _MOST_BYTES = Fraction(2), 200, 2**27
+_OUTSIDE = (
+    "The place lies outside the box, whose order is south, west, north, east. The report is moved into it."
+)
 _REMEMBERED = (
     "This was asked before, so this is the earlier report, even if the truth has changed. It is free."
 )
@@ -80,7 +83,7 @@ class Device:
         )
 
     def answer(self, question: Question, answer: Any, *, fresh: bool = False) -> Report[str]:
-        found: Report[Any] = self.answer_all(question, [answer], fresh=fresh)
+        found: Report[Any] = self.answer_all(question, single(answer), fresh=fresh)
         return replace(found, value=found.value[0])
 
     def answer_all(
@@ -88,11 +91,16 @@ class Device:
     ) -> Report[Sequence[str]]:
         """One answer from each of several people, as at a kiosk. Each loses ε, so the ledger is charged once."""
         given, randomiser = column(answers), question._randomiser
-        if not 1 <= len(given) <= (most := _MOST_BYTES // (randomiser.width + 4)):
-            raise Error(f"Give from 1 to {most:,} answers to this question at a time, not {len(given):,}.")
+        if not len(given):
+            raise Error("There are no answers to randomise.")
+        if len(given) > (most := _MOST_BYTES // (randomiser.width + 4)):
+            raise Error(
+                f"Give up to {most:,} answers to this question at a time, not {len(given):,}. Further parts "
+                "are each charged, unless each has a ledger of its own."
+            )
         places, warnings = question._places(given)
         return self._report(
-            Request(question.name, "answer", question._epsilon, question.id, len(given)),
+            Request(question.name, "answer", question._epsilon, question.id, _counted(given)),
             lambda: randomiser.randomise(places).tobytes(),
             lambda kept: report_text.Reports(
                 question.id, np.frombuffer(kept, np.uint8).reshape(len(given), -1)
@@ -120,19 +128,19 @@ class Device:
         scale = checks.number(reach / level, "radius / epsilon, in metres,", 1, 10**6)
         name, (south, west, north, east) = question and checks.text(question, "question"), _box(box)
 
-        def clamped(kept: bytes) -> tuple[float, float]:
-            lat, lon = json.loads(kept)
+        def clamped(lat: float, lon: float) -> tuple[float, float]:
             if not (west <= lon <= east if west <= east else lon >= west or lon <= east):
                 lon = west if (west - lon) % 360 < (lon - east) % 360 else east
             return min(max(lat, south), north), lon
 
-        key = json.dumps(["place", name, str(scale)]) if name else None
+        key, terms = f"place {spelling(name)}" if name else None, f"radius / ε = {scale} m"
         return self._report(
-            Request(name or "A location", "distance", level, key, radius=reach),
+            Request(name or "A location", "distance", level, key, terms, reach),
             lambda: json.dumps(PlanarLaplace(scale).blur(*place)).encode(),
-            clamped,
+            lambda kept: clamped(*json.loads(kept)),
             guarantee.of_a_distance(level, reach),
             fresh,
+            [] if clamped(*place) == place else [_OUTSIDE],
         )
 
     def substitute(
@@ -142,9 +150,11 @@ class Device:
         level, (rows, warnings) = checks.report_epsilon(epsilon), catalogue._rows(history)
         # Not keyed on the items: a catalogue changes daily, and each change would buy a new look at the history.
         return self._report(
-            Request(catalogue.name, "item", level, json.dumps(["history", catalogue.name, str(level)])),
+            Request(
+                catalogue.name, "item", level, f"history {spelling(catalogue.name)}", f"ε = {float(level)}"
+            ),
             lambda: json.dumps(catalogue._substitute(rows, level)).encode(),
-            json.loads,
+            lambda kept: catalogue._own(json.loads(kept)),
             guarantee.of_an_item(level),
             fresh,
             warnings,
@@ -153,7 +163,7 @@ class Device:
     def contribute(self, query: StreamQuery, answer: Any) -> Report[bool]:
         """Answer the period that is running, and send the shares. The value says whether the device was sampled.
         Within a period, a second call sends the same shares again, which is how to retry."""
-        found = self._contribute(query, [answer], query._period_at(time.time()))
+        found = self._contribute(query, single(answer), query._period_at(time.time()))
         return Report(
             bool(found.value), found.epsilon, found.unit, found.guarantee, found.replayed, found.warnings
         )
@@ -170,7 +180,8 @@ class Device:
             sending.send_shares(query, period, shares)
             return int(shares.shape[1])
 
-        request = Request(query.name, "answer", query._epsilon, f"{query.id}/{period}", len(answers))
+        key, earlier = f"{query.id}/{period}", f"{query.id}/"
+        request = Request(query.name, "answer", query._epsilon, key, _counted(answers), replaces=earlier)
         return self._report(request, draw, sent, query.guarantee, False, warnings)
 
     def _report(
@@ -182,9 +193,19 @@ class Device:
         fresh: bool,
         warnings: Sequence[str] = (),
     ) -> Report[_Value]:
+        if fresh or not self._ledger.remembers(request):
+            warnings = self._reviewed(list(warnings))
         kept, price, replayed = self._ledger.pay(request, draw, fresh=fresh)
         notes = [_REMEMBERED] if replayed else list(warnings)
         return Report(use(kept), float(price), request.unit, stated, replayed, notes)
+
+    def _reviewed(self, warnings: list[str]) -> list[str]:
+        """Before a charge. The command line asks the owner here."""
+        return warnings
+
+
+def _counted(answers: Answers) -> str:
+    return f"{len(answers):,} answer{'s' * (len(answers) > 1)}"
 
 
 def _limit(given: Number, name: str) -> Fraction:

@@ -16,7 +16,7 @@ FILE = "dpcloak-device.sqlite"
 _GRID = 10**12
 _TABLES = (
     "CREATE TABLE limits (total TEXT, most TEXT, radius TEXT, spent TEXT)",
-    "CREATE TABLE entries (time TEXT, what TEXT, unit TEXT, epsilon TEXT, key TEXT, answers INTEGER, report BLOB)",
+    "CREATE TABLE entries (time TEXT, what TEXT, unit TEXT, epsilon TEXT, key TEXT, terms TEXT, report BLOB)",
     "CREATE INDEX by_key ON entries (key)",
 )
 
@@ -42,8 +42,11 @@ class Request:
     epsilon: Fraction
     key: str | None
     """Under which its report is remembered. It never depends on the truth, or a new report would show a change."""
-    answers: int = 1
+    terms: str
+    """A remembered report is given again only on the same terms."""
     radius: Fraction | None = None
+    replaces: str | None = None
+    """Remembered reports whose keys begin so are forgotten. Their charges stay."""
 
 
 class DeviceLedger:
@@ -77,7 +80,7 @@ class DeviceLedger:
         with self._present().transaction() as connection:
             _write(connection, limits := replace(_read(connection), **changes))
             what = f"Limits set to {float(limits.total):g} in all and {float(limits.most):g} a report"
-            _record(connection, Request(what, "", Fraction(0), None), Fraction(0), b"")
+            _record(connection, Request(what, "", Fraction(0), None, ""), Fraction(0), b"")
 
     def entries(self) -> list[dict[str, Any]]:
         with self._present().transaction() as connection:
@@ -89,6 +92,10 @@ class DeviceLedger:
             for t, what, unit, e in rows
         ]
 
+    def remembers(self, request: Request) -> bool:
+        with self._present().transaction() as connection:
+            return bool(connection.execute("SELECT 1 FROM entries WHERE key = ?", [request.key]).fetchone())
+
     def pay(
         self, request: Request, draw: Callable[[], bytes], *, fresh: bool
     ) -> tuple[bytes, Fraction, bool]:
@@ -98,18 +105,21 @@ class DeviceLedger:
         empty report sends nothing and is free: `draw` gives one only by a coin that has not seen the answer.
         """
         with self._present().transaction() as connection:
-            limits, sql = _read(connection), "SELECT report, epsilon, answers FROM entries WHERE key = ?"
+            limits, sql = _read(connection), "SELECT report, epsilon, terms FROM entries WHERE key = ?"
             earlier = connection.execute(f"{sql} ORDER BY rowid DESC LIMIT 1", [request.key]).fetchone()
             if earlier and not fresh:
-                if earlier[2] != request.answers:
+                if earlier[2] != request.terms:
                     raise Error(
-                        f"This device has reported {earlier[2]:,} answers to this question, and now has "
-                        f"{request.answers:,}. Use `fresh` to pay for new reports."
+                        f"This device has reported on {request.what!r} with {earlier[2]}, and now has "
+                        f"{request.terms}. To pay for a new report, use --fresh, or fresh=True in Python."
                     )
                 return earlier[0], Fraction(earlier[1]), True
             price = _admitted(request, limits)
             price = price if (report := draw()) else Fraction(0)
             _write(connection, replace(limits, spent=limits.spent + price))
+            if request.replaces:
+                forget = "UPDATE entries SET key = NULL, report = x'' WHERE key >= ?1 AND key < ?1 || '~'"
+                connection.execute(forget, [request.replaces])
             _record(connection, request, price, report)
         return report, price, False
 
@@ -143,5 +153,5 @@ def _write(connection: sqlite3.Connection, limits: Limits) -> None:
 
 def _record(connection: sqlite3.Connection, request: Request, price: Fraction, report: bytes) -> None:
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    row = now, request.what, request.unit, str(price), request.key, request.answers, report
+    row = now, request.what, request.unit, str(price), request.key, request.terms, report
     connection.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)

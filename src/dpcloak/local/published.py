@@ -56,7 +56,7 @@ class Published(ABC):
     @classmethod
     def from_dict(cls, facts: Any) -> Self:
         if not isinstance(facts, dict) or facts.get("kind") != cls._KIND:
-            raise Error(f"This is no {cls._KIND} that dpcloak wrote. Ask the collector for one.")
+            raise Error(f"This file holds no {cls._KIND}. Check its name, or ask the collector for one.")
         if facts.get("format") != FORMAT:
             raise Error(f"This {cls._KIND} has a format that this dpcloak does not know. Upgrade dpcloak.")
         try:

@@ -59,7 +59,10 @@ class Question(Published):
         if second_coin is not None and method != "two-coin":
             raise Error("Only the method two-coin has a second coin.")
         coin = checks.number(
-            0.5 if second_coin is None else second_coin, "The second coin", Fraction(1, 100), 0.99
+            0.5 if second_coin is None else second_coin,
+            "The second coin",
+            Fraction(1, 100),
+            Fraction(99, 100),
         )
         self._coin, odds = float(coin), odds_of(self._epsilon)
         self._answers: Buckets | tuple[float, float]
@@ -89,10 +92,10 @@ class Question(Published):
     def __repr__(self) -> str:
         return f"Question({self.name!r}, epsilon={self.epsilon:g}, method={self.method!r})"
 
-    def _places(self, answers: Answers, strict: bool = False) -> tuple[Integers, list[str]]:
+    def _places(self, answers: Answers) -> tuple[Integers, list[str]]:
         if isinstance(self._answers, Buckets):
-            return self._answers.places(answers, strict)
-        found, warnings = positions(answers, *self._answers, strict)
+            return self._answers.places(answers)
+        found, warnings = positions(answers, *self._answers)
         return rounded_at_random(found * (self._randomiser.size - 1)), warnings
 
     def margin(self, respondents: int) -> float:
@@ -122,10 +125,12 @@ class Question(Published):
         for found in report_text.read(self.id, texts, randomiser.width):
             found = found if (possible := randomiser.possible(found)).all() else found[possible]
             support, count = support + randomiser.support(found), count + len(found)
+        if not texts:
+            raise Error("There are no reports to estimate from.")
         if not count:
             raise Error(
                 f"None of these {len(texts):,} reports answers this question, whose reports begin with r{self.id[:6]}. "
-                "Use the question's file that the devices had."
+                "Give the reports' texts, and the question's file that the devices had."
             )
         if isinstance(self._answers, Buckets):
             columns = {

@@ -9,11 +9,12 @@ import typer
 from dpcloak.cli.local.shared import (
     HERE,
     DeviceFolder,
+    Strict,
+    asking_device,
     facts_of,
     note_receipt,
     parts,
     put_column,
-    read_columns,
     writable,
 )
 from dpcloak.cli.options import (
@@ -22,7 +23,6 @@ from dpcloak.cli.options import (
     FormatOption,
     Fresh,
     errors_reported,
-    layout_of,
     note,
     option,
     working,
@@ -80,16 +80,16 @@ def locate(
     question: Annotated[
         str | None, option("NAME", "Remember the report under this name, such as home.")
     ] = None,
+    strict: Strict = None,
     fresh: Fresh = False,
     folder: DeviceFolder = HERE,
     style: FormatOption = None,
 ) -> None:
     """Blur one location."""
     from dpcloak.cli.output import print_csv, print_json
-    from dpcloak.local import Device
 
     with errors_reported():
-        device = Device(folder)
+        device = asking_device(folder, strict)
         report = device.locate(
             lat, lon, epsilon=epsilon, radius=radius, box=parts(box), question=question, fresh=fresh
         )
@@ -117,27 +117,26 @@ def substitute(
     ] = None,
     name: Annotated[str, option("NAME", "The substitute is remembered under this name.")] = "catalogue",
     out: Annotated[Path | None, option("FILE", "Write the items here: CSV, TSV or Parquet.")] = None,
+    strict: Strict = None,
     fresh: Fresh = False,
     encoding: Encoding = None,
     folder: DeviceFolder = HERE,
     style: FormatOption = None,
 ) -> None:
     """Turn a history into a substitute that a recommender can use."""
+    from dpcloak.cli.local.cells import as_numbers, read_columns
     from dpcloak.cli.output import print_json
-    from dpcloak.local import Catalogue, Device
+    from dpcloak.local import Catalogue
     from dpcloak.releases.files import TABLE_SUFFIXES
 
     with errors_reported():
-        (device := Device(folder)).budget()
-        path, layout = (
-            out and writable(out, TABLE_SUFFIXES, catalogue, history),
-            layout_of(None, encoding=encoding),
-        )
+        (device := asking_device(folder, strict)).budget()
+        path = out and writable(out, TABLE_SUFFIXES, catalogue, history)
         with working("Reading"):
-            wanted: dict[str, str | None] = {"--item": item, "--categories": categories}
-            wanted |= {"--popularity": popularity} if popularity else {}
-            ids, kinds, *counts = read_columns(catalogue, wanted, layout, ("--popularity",))
-            [own] = read_columns(history, {"--item": item}, layout)
+            wanted: list[str | None] = [item, categories, *filter(None, [popularity])]
+            ids, kinds, *texts = read_columns(catalogue, wanted, encoding).values()
+            [own] = read_columns(history, [None if history.suffix == ".txt" else item], encoding).values()
+            counts = [as_numbers(one, None)[0] for one in texts]
         items: dict[str, list[str]] = {}
         for one, listed in zip(ids, kinds, strict=True):
             if one is not None:

@@ -1,16 +1,19 @@
 """Options, input and output that these commands share."""
 
 import csv
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dpcloak.cli.options import Format, note, option
-from dpcloak.errors import Error, choices_hint
+from dpcloak.errors import Error
 
 if TYPE_CHECKING:
     from dpcloak.local import Device, Report
+    from dpcloak.local.published import Published
 
 DeviceFolder = Annotated[
     Path, typer.Option("--workspace", "-w", metavar="DIR", help="The folder with the device's ledger.")
@@ -25,6 +28,13 @@ Other = Annotated[
 ]
 Column = Annotated[str | None, option("NAME", "The file's column, if it has several.")]
 TypedAnswer = Annotated[str | None, typer.Option("--answer", metavar="TEXT", help="In place of a file.")]
+Strict = Annotated[
+    bool | None,
+    typer.Option(
+        "--strict/--anyway",
+        help="Refuse input that does not fit, or report it. Default: ask in a terminal, else report.",
+    ),
+]
 HERE, OTHER = Path(), "(other)"
 
 
@@ -34,29 +44,55 @@ def parts(given: str | None) -> list[str] | None:
     )
 
 
-def read_columns(
-    file: Path, wanted: dict[str, str | None], layout: dict[str, Any], numbers: tuple[str, ...] = ()
-) -> list[list[Any]]:
-    """`wanted` has the name that each option gave. A file with one column needs none."""
-    from dpcloak.catalog.model import Column, Type
-    from dpcloak.owner.given import read_given
+def asking_device(folder: Path, strict: bool | None, doubts: Sequence[str] = ()) -> "Device":
+    """It refuses doubtful input only if its owner says so, since sending nothing could tell the collector why."""
+    from dpcloak.local import Device
 
-    names = dict(wanted)
-    if unnamed := [flag for flag, name in names.items() if name is None]:
-        if len(header := read_given(file, {}, layout)[2]) > 1:
-            raise Error(
-                f"Say which column of {file.name} to read, with {unnamed[0]}. {choices_hint('', header)}"
-            )
-        names[unnamed[0]] = header[0]
-    types = {
-        str(name): Column(type=Type.FLOAT if flag in numbers else Type.TEXT) for flag, name in names.items()
-    }
-    rows, notes, others = read_given(file, types, layout)
-    for name in types.keys() - set(rows.column_names):
-        raise Error(f"{file.name} has no column {name}. {choices_hint(name, others)}")
-    for remark in notes:
-        note(f"Warning: {remark}")
-    return [rows[name].to_pylist() for name in names.values()]
+    class Asking(Device):
+        def _reviewed(self, warnings: list[str]) -> list[str]:
+            if not (found := [*doubts, *warnings]) or not (sys.stdin.isatty() if strict is None else strict):
+                return found
+            if strict:
+                raise Error(f"{' '.join(found)} Nothing was charged. Correct it, or leave out --strict.")
+            note(f"{' '.join(found)}\nIf you then send nothing at all, the collector may guess why.")
+            if not typer.confirm("Pay for this report all the same?", default=True, err=True):
+                raise Error("Nothing was charged.")
+            return []
+
+    return Asking(folder)
+
+
+def answers_in(
+    file: Path | None,
+    typed: str | None,
+    facts: dict[str, Any],
+    column: str | None,
+    decimal: str | None,
+    **layout: str | None,
+) -> tuple[list[Any], list[str]]:
+    """From the file or else as typed, for a question or query with these facts; and doubts about their numbers."""
+    from dpcloak.cli.local.cells import as_numbers, read_columns
+    from dpcloak.local.answers import spelling
+
+    if (file is None) == (typed is None):
+        raise Error("Give either a file of answers or --answer.")
+    [(header, cells)] = read_columns(file, [column], **layout).items() if file else [("", [typed])]
+    listed = spelling(header) in map(spelling, facts.get("values", ()))
+    if file and not column and (listed or isinstance(as_numbers([header], None)[0][0], float)):
+        raise Error(
+            f"{file.name} begins with {header}, which looks like an answer. Add a row with a column's name, or name "
+            "the file .txt, where every line is an answer."
+        )
+    return (cells, []) if "values" in facts else as_numbers(cells, decimal)
+
+
+def save_new(made: "Published", out: Path) -> None:
+    path = writable(out, (".json",))
+    if path.exists() and made.id.encode() not in path.read_bytes():
+        raise Error(
+            f"{out} is there already, and earlier reports may need it. Delete it, or choose another name."
+        )
+    made.save(path)
 
 
 def writable(out: Path, suffixes: tuple[str, ...], *read: Path | None) -> Path:
@@ -77,7 +113,7 @@ def put_column(name: str, values: Any, out: Path | None, style: Format | None) -
     table = pa.table({name: values})
     if out:
         write_table(out, table.schema, [table])
-        note(f"Wrote {out}.")
+        note(f"Wrote {out}. Rows: {len(table):,}.")
     else:
         print_rows(table, style, "Write them all with --out FILE. Asking again is free.")
 

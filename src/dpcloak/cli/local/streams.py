@@ -18,12 +18,14 @@ from dpcloak.cli.local.shared import (
     Column,
     DeviceFolder,
     Other,
+    Strict,
     TypedAnswer,
     Values,
+    answers_in,
+    asking_device,
     note_receipt,
     parts,
-    read_columns,
-    writable,
+    save_new,
 )
 from dpcloak.cli.local.windows import window_printer
 from dpcloak.cli.options import (
@@ -32,7 +34,6 @@ from dpcloak.cli.options import (
     FormatOption,
     Sheet,
     errors_reported,
-    layout_of,
     note,
     option,
 )
@@ -40,13 +41,13 @@ from dpcloak.cli.serving import Host, Port, TlsCert, TlsKey, require_server, tls
 from dpcloak.errors import Error
 
 if TYPE_CHECKING:
-    from dpcloak.local import StreamQuery
+    from dpcloak.local import Device, StreamQuery
 
 app = typer.Typer(no_args_is_help=True, help="Live histograms of answers that stay on devices.")
 _Query = Annotated[
     str, typer.Argument(metavar="QUERY", help="Its file, or the address of one of its servers.")
 ]
-_Period = Annotated[int, option("SECONDS", "How often a client answers.")]
+_Period = Annotated[int, option("SECONDS", "How often a client answers, in seconds.")]
 _Window = Annotated[int | None, option("SECONDS", "What a histogram covers. Default: one period.")]
 _Slide = Annotated[int | None, option("SECONDS", "How often there is a new one. Default: each period.")]
 _Epsilon = Annotated[str | None, option("E", "A privacy goal: what one period's answer costs.")]
@@ -88,7 +89,7 @@ def query(
             margin=margin,
             clients=clients,
         )
-        made.save(writable(out, (".json",)))
+        save_new(made, out)
         note(f"Wrote {out}. {_chances(made)}")
 
 
@@ -119,6 +120,8 @@ def aggregator(
         made = Aggregator(published, folder.expanduser(), window_printer(style))
         for address, file in zip(published.proxies, made.token_files, strict=True) if not tied else ():
             note(f"Pass {file} privately to whoever runs {address}.")
+        if not tied:
+            note(published.guarantee)
         _listen(made.app(), "aggregator", host, port, tls, tied)
 
 
@@ -142,6 +145,8 @@ def proxy(
 
         token = token_file.read_text("utf-8-sig", errors="replace").strip()
         made = Proxy(StreamQuery.load(source), aggregator, token, rate)
+        if not tied:
+            note(f"This token is for the proxy that devices know as {made.address}. No other may use it.")
         _listen(made.app(), "proxy", host, port, tls_of(tls_cert, tls_key), tied)
 
 
@@ -166,47 +171,55 @@ def answer(
     periods: Annotated[
         int, typer.Option(metavar="N", min=1, help="Go on, reading the file again each time.")
     ] = 1,
+    strict: Strict = None,
     decimal: DecimalMark = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     folder: DeviceFolder = HERE,
 ) -> None:
     """On the device: answer the period that is running."""
-    from dpcloak.local import Device, StreamQuery
-    from dpcloak.local.stream.sending import Undelivered
+    from dpcloak.local import StreamQuery
+
+    def latest() -> tuple[Any, list[str]]:
+        given, doubts = answers_in(
+            file, answer, published.to_dict(), column, decimal, encoding=encoding, sheet=sheet
+        )
+        return [None, *given][-1], doubts
 
     with errors_reported():
-        published, device = StreamQuery.load(source), Device(folder)
-        if (file is None) == (answer is None):
-            raise Error("Give either a file or --answer.")
-        layout = layout_of(sheet, decimal=decimal, encoding=encoding)
+        published = StreamQuery.load(source)
+        given, doubts = latest()
         for left in reversed(range(periods)):
-            given = [None, *_answers_in(file, column, layout, published)][-1] if file else answer
             period = published._period_at(time.time())
-            try:
-                report = device.contribute(published, given)
-                note("Sent." if report.value else "Not sampled in this period, so nothing was sent.")
-                note_receipt(device, report, can_be_fresh=False)
-            except Undelivered as failure:
+            if problem := _contributed(asking_device(folder, strict, doubts), published, given):
                 if not left:
-                    raise Error(
-                        f"{failure} The answer is paid for, and sending it again in this period is free."
-                    ) from None
-                note(f"Warning: {failure}")
-            # Not at the period's start, where all clients would come at once.
-            time.sleep(
-                max(published._end_of(period) + random.uniform(0, published.period / 2) - time.time(), 0)
-                if left
-                else 0
-            )
+                    raise Error(problem)
+                note(f"Warning: {problem}")
+            if left:
+                # Not at the period's start, where all clients would come at once.
+                pause = published._end_of(period) + random.uniform(0, published.period / 2) - time.time()
+                time.sleep(max(pause, 0))
+                try:
+                    given, doubts = latest()
+                except Error as failure:
+                    given, doubts = None, [str(failure)]
+                strict = False  # nobody is there to correct an answer any more
 
 
-def _answers_in(
-    file: Path, column: str | None, layout: dict[str, Any], published: "StreamQuery"
-) -> list[Any]:
-    return read_columns(file, {"--column": column}, layout, ("--column",) if published._buckets.bins else ())[
-        0
-    ]
+def _contributed(device: "Device", published: "StreamQuery", given: Any) -> str | None:
+    """Why not, if a proxy did not take it."""
+    from dpcloak.local.stream.sending import Undelivered, require_proxies
+
+    outcome = "Nothing was charged."
+    try:
+        require_proxies(published)
+        outcome = f"The answer cost ε = {published.epsilon:g}. Sending it again in this period is free."
+        report = device.contribute(published, given)
+    except Undelivered as failure:
+        return f"{failure} {outcome}"
+    note("Sent." if report.value else "Not sampled in this period, so nothing was sent.")
+    note_receipt(device, report, can_be_fresh=False)
+    return None
 
 
 @app.command()
@@ -258,11 +271,12 @@ def trial(
             margin=margin,
             clients=clients if margin else None,
         )
-        if not (
-            rows := _answers_in(file, column, layout_of(sheet, decimal=decimal, encoding=encoding), made)
-        ):
+        if periods * period < made.slide:
+            raise Error(f"No window would close. Give --periods {made.slide // period} or more.")
+        rows, doubts = answers_in(file, None, made.to_dict(), column, decimal, encoding=encoding, sheet=sheet)
+        if not rows:
             raise Error(f"{file.name} has no rows to replay.")
-        for warning in made._buckets.places(rows)[1]:
+        for warning in doubts + made._buckets.places(rows)[1]:
             note(f"Warning: {warning}")
         note(f"{_chances(made)}\nA trial replays rows on no real budget, so do not publish what it shows.")
         with trial.running(made, address, Path(scratch)):

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,13 +13,16 @@ from dpcloak.cli.local.shared import (
     Column,
     DeviceFolder,
     Other,
+    Strict,
     TypedAnswer,
     Values,
+    answers_in,
+    asking_device,
     facts_of,
     note_receipt,
     parts,
     put_column,
-    read_columns,
+    save_new,
     writable,
 )
 from dpcloak.cli.options import (
@@ -30,15 +33,10 @@ from dpcloak.cli.options import (
     Fresh,
     Sheet,
     errors_reported,
-    layout_of,
     note,
     option,
     working,
 )
-from dpcloak.errors import Error
-
-if TYPE_CHECKING:
-    from dpcloak.local import Question
 
 _QuestionFile = Annotated[Path, typer.Argument(metavar="QUESTION", help="From `dpcloak local question`.")]
 
@@ -62,10 +60,9 @@ def question(
     with errors_reported():
         answers = {"values": parts(values), "bins": parts(bins), "range": parts(range)}
         made = Question(name, epsilon=epsilon, other=other, method=method, second_coin=second_coin, **answers)
-        made.save(writable(out, (".json",)))
-        note(
-            f"Wrote {out}. The method is {made.method}, and 10,000 respondents give ±{made.margin(10_000):.2g}."
-        )
+        save_new(made, out)
+        margin = float(f"{made.margin(10_000):.2g}")
+        note(f"Wrote {out}. The method is {made.method}, and 10,000 respondents give ±{margin:g}.")
 
 
 def plan(
@@ -94,10 +91,7 @@ def randomise(
     column: Column = None,
     answer: TypedAnswer = None,
     out: Annotated[Path | None, option("FILE", "Write the reports here: CSV, TSV or Parquet.")] = None,
-    anyway: Annotated[
-        bool,
-        typer.Option("--anyway", help="Report an answer that does not fit, rather than refuse. For scripts."),
-    ] = False,
+    strict: Strict = None,
     fresh: Fresh = False,
     decimal: DecimalMark = None,
     encoding: Encoding = None,
@@ -110,18 +104,14 @@ def randomise(
     from dpcloak.local import Device, Question
 
     with errors_reported():
-        asked, device = Question.load(file), Device(folder)
-        device.budget()
-        if (answers is None) == (answer is None):
-            raise Error("Give either a file of answers or --answer.")
-        path = out and writable(out, (".csv", ".tsv", ".parquet"), answers)
-        with working("Randomising"):
-            layout = layout_of(sheet, decimal=decimal, encoding=encoding)
-            numbers = () if "values" in asked.to_dict() else ("--column",)
-            [given] = read_columns(answers, {"--column": column}, layout, numbers) if answers else [[answer]]
-            if not anyway:
-                _require_fitting(asked, given)
-            report = device.answer_all(asked, given, fresh=fresh)
+        asked, path = Question.load(file), out and writable(out, (".csv", ".tsv", ".parquet"), answers)
+        Device(folder).budget()
+        with working("Reading"):
+            given, doubts = answers_in(
+                answers, answer, asked.to_dict(), column, decimal, encoding=encoding, sheet=sheet
+            )
+        device = asking_device(folder, strict, doubts)
+        report = device.answer_all(asked, given, fresh=fresh)
         if style is Format.JSON:
             print_json({"reports": list(report.value), **facts_of(report)})
         if answer is not None and not path and style in (None, Format.TABLE):
@@ -129,15 +119,6 @@ def randomise(
         elif path or style is not Format.JSON:
             put_column("report", list(report.value), path, style)
         note_receipt(device, report)
-
-
-def _require_fitting(asked: "Question", given: list[Any]) -> None:
-    try:
-        asked._places(given, strict=True)
-    except Error as problem:
-        raise Error(
-            f"{problem} Nothing was charged. Correct it, or use --anyway: sending nothing could tell the collector why."
-        ) from None
 
 
 def estimate(
@@ -156,10 +137,12 @@ def estimate(
     from dpcloak.local import Question
 
     with errors_reported():
-        asked, layout = Question.load(file), layout_of(sheet, encoding=encoding)
+        asked = Question.load(file)
         with working("Estimating"):
             paths = dict.fromkeys(own.expanduser().resolve() for own in reports)
-            found = asked.estimate([own for path in paths for own in _reports_in(path, column, layout)])
+            found = asked.estimate(
+                [own for path in paths for own in _reports_in(path, column, encoding, sheet)]
+            )
         if style is Format.JSON:
             print_json(found.to_dict())
         else:
@@ -170,15 +153,18 @@ def estimate(
             note(
                 f"Warning: {found.dropped:,} reports were dropped: they are malformed or answer another question."
             )
-        note(f"{found.respondents:,} respondents, with 95% intervals. {found.guarantee}")
+        note(f"Respondents: {found.respondents:,}. The intervals are 95%. {found.guarantee}")
 
 
-def _reports_in(path: Path, column: str, layout: dict[str, object]) -> list[str]:
+def _reports_in(path: Path, column: str, encoding: str | None, sheet: str | None) -> list[str]:
+    from dpcloak.cli.local.cells import read_columns
+
     with path.open("rb") as opened:
         first = opened.readline(10_000).strip()
     if re.fullmatch(rb"(\xef\xbb\xbf)?r[0-9a-f]{8,}", first):
         return path.read_text("utf-8-sig", errors="replace").split()
-    return [own for own in read_columns(path, {"--column": column}, layout)[0] if own is not None]
+    [(header, cells)] = read_columns(path, [column], encoding, sheet).items()
+    return [own for own in cells if own and own != header]
 
 
 def _rounded(cell: object, is_mean: bool) -> object:

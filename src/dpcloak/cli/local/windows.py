@@ -32,6 +32,11 @@ def _print_window(style: Format | None, window: dict[str, Any]) -> None:
         print(
             f"\n{window['start'][:19].replace('T', ' ')} to {window['end'][11:19]} UTC: {window['answers']:,} answers."
             + (f" Dropped shares: {dropped}." if dropped else "")
+            + (
+                f" Periods with none: {empty:,}."
+                if window["answers"] and (empty := window["empty_periods"])
+                else ""
+            )
         )
         most = max(1, *(row["count"] for row in rows))
         cells = [

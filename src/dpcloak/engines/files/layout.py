@@ -46,7 +46,7 @@ def detect_layout(
 
     with reading(path.name):
         if kind in ("csv", "json") and not layout.encoding:
-            layout = with_setting(encoding=_encoding(path))
+            layout = with_setting(encoding=detect_encoding(path))
         if kind == "csv" and not layout.delimiter:
             layout = with_setting(delimiter=_delimiter(connection, path, layout, scratch))
             if known_column and _is_spaced(first_rows(path, layout, None, _TOP_ROWS), known_column):
@@ -63,7 +63,7 @@ def detect_layout(
     return layout
 
 
-def _encoding(path: Path) -> str:
+def detect_encoding(path: Path) -> str:
     with open_bytes(path) as stream:
         sample = stream.read(_ENCODING_SAMPLE)
     # Whole lines only: a character cut in two would rule out UTF-8.

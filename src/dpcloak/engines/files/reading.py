@@ -137,7 +137,7 @@ def delimiter_of(path: Path, layout: TextFormat) -> str:
     return layout.delimiter or ("\t" if {".tsv", ".tab"} & set(map(str.lower, path.suffixes)) else ",")
 
 
-def first_rows(path: Path, layout: TextFormat, sheet: str | None, count: int) -> list[list[str]]:
+def first_rows(path: Path, layout: TextFormat, sheet: str | None, count: int | None) -> list[list[str]]:
     """The top of a delimited file or a sheet, as text."""
     if kind_of(path) == "csv":
         with open_text(path, layout) as text:

@@ -1,4 +1,4 @@
-"""The aggregator's file: the shares of open periods, and the totals of closed ones.
+"""The aggregator's file: the shares of open periods, and running totals of the closed ones.
 
 A batch is on disk before it is acknowledged. Closing a period is one transaction, after which nothing can join it,
 whatever the clock says.
@@ -19,15 +19,15 @@ from dpcloak.errors import Error
 from dpcloak.local.database import Database
 from dpcloak.local.stream.joining import joined
 from dpcloak.local.stream.query import StreamQuery
-from dpcloak.local.stream.windows import window
-from dpcloak.privacy.responses import Bytes
+from dpcloak.local.stream.windows import DROPS, window
+from dpcloak.privacy.responses import Bytes, Integers
 
-FILE, BYTES_A_PERIOD, MOST_WINDOWS = "dpcloak-stream.sqlite", 2**27, 100
+FILE, BYTES_A_PERIOD, MOST_WINDOWS = "dpcloak-stream.sqlite", 2**26, 100
 _TABLES = (
     "CREATE TABLE state (query TEXT, tokens TEXT, first_period INTEGER, first_open INTEGER)",
     "CREATE TABLE batches (period INTEGER, proxy INTEGER, size INTEGER, records BLOB)",
     "CREATE INDEX by_period ON batches (period, proxy, size)",
-    "CREATE TABLE totals (period INTEGER PRIMARY KEY, answers INTEGER, ones TEXT)",
+    "CREATE TABLE totals (period INTEGER PRIMARY KEY, running TEXT)",
     "CREATE TABLE drops (period INTEGER, kind TEXT, shares INTEGER, PRIMARY KEY (period, kind))",
 )
 
@@ -49,7 +49,7 @@ class Journal:
         for statement in _TABLES:
             connection.execute(statement)
         tokens, now = (
-            [secrets.token_urlsafe(32) for _ in self._query.proxies],
+            [f"{own + 1}-{secrets.token_urlsafe(32)}" for own in range(len(self._query.proxies))],
             self._query._period_at(time.time()),
         )
         connection.execute(
@@ -84,16 +84,19 @@ class Journal:
         with self._database.transaction() as connection:
             if due <= (first_open := _first_open(connection)):
                 return range(0)
-            held = connection.execute(
-                "SELECT DISTINCT period FROM batches WHERE period < ?", [due]
-            ).fetchall()
-            for [period] in held:
+            sql = "SELECT period FROM batches WHERE period < ?1 UNION SELECT period FROM drops WHERE period < ?1"
+            for [period] in sorted(connection.execute(sql, [due])):
                 answers, ones, dropped = joined(self._query, self._shares(connection, period))
-                connection.execute(
-                    "INSERT INTO totals VALUES (?, ?, ?)", (period, answers, json.dumps(ones.tolist()))
+                dropped.update(
+                    dict(connection.execute("SELECT kind, shares FROM drops WHERE period = ?", [period]))
                 )
-                _count(connection, period, dropped)
+                running = (
+                    self._before(connection, period)
+                    + np.r_[answers > 0, answers, [dropped[k] for k in DROPS], ones]
+                )
+                connection.execute("INSERT INTO totals VALUES (?, ?)", (period, json.dumps(running.tolist())))
             connection.execute("DELETE FROM batches WHERE period < ?", [due])
+            connection.execute("DELETE FROM drops WHERE period < ?", [due])
             connection.execute("UPDATE state SET first_open = ?", [due])
         return range(first_open, due)
 
@@ -111,7 +114,7 @@ class Journal:
         """The first closed ones that end after this period; or the latest."""
         query = self._query
         length, step = query.window // query.period, query.slide // query.period
-        most = max(min(MOST_WINDOWS, 10**6 // (length * query._bits.size)), 1)
+        most = max(min(MOST_WINDOWS, 10**4 // query._bits.size), 1)
         with self._database.transaction() as connection:
             start = self._first if after is None else max(after + 1, self._first)
             lasts = range(start + (-start - 1) % step, _first_open(connection), step)
@@ -119,15 +122,21 @@ class Journal:
                 range(max(own + 1 - length, self._first), own + 1)
                 for own in (lasts[-1:] if after is None else lasts[:most])
             ]
-            return [window(query, span, *self._totals(connection, span)) for span in spans]
+            totals = [
+                self._before(connection, own.stop) - self._before(connection, own.start) for own in spans
+            ]
+        found = []
+        for span, own in zip(spans, totals, strict=True):
+            heard, answers, *drops = own[: -query._bits.size].tolist()
+            dropped = Counter(dict(zip(DROPS, drops, strict=True)))
+            found.append(window(query, span, heard, answers, own[-query._bits.size :], dropped))
+        return found
 
-    def _totals(self, connection: sqlite3.Connection, periods: range) -> tuple[int, Any, Counter[str]]:
-        within, ends = "WHERE period >= ? AND period < ?", (periods.start, periods.stop)
-        answers, ones = 0, np.zeros(self._query._bits.size, np.int64)
-        for count, own in connection.execute(f"SELECT answers, ones FROM totals {within}", ends):
-            answers, ones = answers + count, ones + json.loads(own)
-        drops = connection.execute(f"SELECT kind, sum(shares) FROM drops {within} GROUP BY kind", ends)
-        return answers, ones, Counter(dict(drops))
+    def _before(self, connection: sqlite3.Connection, period: int) -> Integers:
+        """Over all earlier periods: those with answers, the answers, each kind of drop, and each bucket's ones."""
+        sql = "SELECT running FROM totals WHERE period < ? ORDER BY period DESC LIMIT 1"
+        row = connection.execute(sql, [period]).fetchone()
+        return np.array(json.loads(row[0]) if row else [0] * (2 + len(DROPS) + self._query._bits.size))
 
 
 def _first_open(connection: sqlite3.Connection) -> int:

@@ -24,10 +24,11 @@ MOST_HELD = 2**26
 
 class Proxy:
     def __init__(self, query: StreamQuery, aggregator: str, token: str, rate: float) -> None:
-        if not re.fullmatch(r"[\w-]{20,100}", token, re.ASCII):
+        if not re.fullmatch(rf"[1-{len(query.proxies)}]-[\w-]{{20,100}}", token, re.ASCII):
             raise Error("That is no proxy's token. Use the file proxy-N.token from the aggregator's folder.")
         self._query, self._aggregator = query, sending.checked_address(aggregator)
         self._token, self._rate = token, rate
+        self.address = query.proxies[int(token[0]) - 1]
         self._lock, self._rates = threading.Lock(), Rates()
         self._held, self._bytes = defaultdict[int, bytearray](bytearray), 0
         self._counts = Counter(

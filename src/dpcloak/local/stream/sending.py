@@ -60,6 +60,13 @@ def fetch(address: str, path: str, most: int, body: bytes | None = None, token: 
     return content
 
 
+def require_proxies(query: "StreamQuery") -> None:
+    """So that a device does not pay for shares that cannot be joined."""
+    for address in query.proxies:
+        if query.id.encode() not in fetch(address, "/query", 200):
+            raise Undelivered(f"{address} runs another query. Ask the analyst for the current one.")
+
+
 def bodies(records: Bytes) -> list[Bytes]:
     step = MAX_BODY // records.shape[1]
     return [records[first : first + step] for first in range(0, len(records), step)]

@@ -14,24 +14,26 @@ DROPS = ("incomplete", "late", "repeated", "malformed", "overflow")
 
 
 def window(
-    query: StreamQuery, periods: range, answers: int, ones: Integers, dropped: Counter[str]
+    query: StreamQuery, periods: range, heard: int, answers: int, ones: Integers, dropped: Counter[str]
 ) -> dict[str, Any]:
     """A count is of the answers that all running clients had in these periods, sampled or not. Its variance has the
-    noise of every bit received, and the sampling of the clients in the bucket."""
+    noise of every bit received and the sampling, and is linear in the true count: so a score interval, as Wilson's."""
     (a, b), s = query._bits.chances, float(query._sampling)
     counts = (ones - answers * b) / ((a - b) * s)
-    among = np.clip(counts * s, 0, answers)
-    noise = (among * a * (1 - a) + (answers - among) * b * (1 - b)) / (a - b) ** 2
-    reach = Z * np.sqrt(noise + (among + Z**2 / 2) * (1 - s)) / s
+    at_zero, slope = answers * b * (1 - b) / ((a - b) * s) ** 2, ((1 - a - b) / (a - b) + 1 - s) / s
+    middles = counts + Z**2 * slope / 2
+    reach = Z * np.sqrt(at_zero + slope * counts.clip(min=0) + (Z * slope / 2) ** 2)
     rows = [
         {
             "value": label,
             "count": round(count, 1),
-            "low": round(count - own, 1),
-            "high": round(count + own, 1),
+            "low": round(middle - own, 1),
+            "high": round(middle + own, 1),
         }
         | {"share": count * s / answers if answers else None}
-        for label, count, own in zip(query._buckets.labels, counts.tolist(), reach.tolist(), strict=True)
+        for label, count, middle, own in zip(
+            query._buckets.labels, counts.tolist(), middles.tolist(), reach.tolist(), strict=True
+        )
     ]
     start, end = (
         datetime.fromtimestamp(own * query.period, UTC).isoformat() for own in (periods.start, periods.stop)
@@ -41,6 +43,7 @@ def window(
         "start": start,
         "end": end,
         "answers": answers,
+        "empty_periods": len(periods) - heard,
         "rows": rows,
         "dropped": {kind: dropped[kind] for kind in DROPS},
         "confidence": CONFIDENCE,
