@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dpcloak.cli.local import shared
-from dpcloak.cli.local.cells import as_numbers
+from dpcloak.cli.local.cells import read_columns
+from dpcloak.cli.local.numbers import as_numbers
 
 
 @pytest.fixture
@@ -80,9 +81,28 @@ def test_no_cell_decides_how_another_is_read(cells, decimal):
     assert as_numbers(cells, decimal)[0] == [as_numbers([own], decimal)[0][0] for own in cells]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "doubt"),
+    [
+        ("a.csv", 'town,note\nRome,"big\nOslo,x\nBern,"Al" said\n', None),
+        ("a.csv", f'town,note\nRome,"{"x" * 200_000}"\n"Oslo" ,x\nBern\n', None),
+        ("a.csv", 'town,note\nRome,"two\nlines"\nOslo,x\nBern,\n', "lines 2 to 3"),
+        ("a.csv", "town,pay\nRome,25,000\nOslo,1\nBern,1\n", "more cells"),
+        ("a.jsonl", '{"Town": "Rome"}\n{"town": "Oslo", "Town": 1}\n{"town": "Bern"}\n{"town": "Ly', None),
+    ],
+    ids=["stray quotes", "long cell", "two lines", "wide row", "cut off"],
+)
+def test_an_odd_row_spoils_no_other(tmp_path, name, content, doubt):
+    (tmp_path / name).write_text(content)
+    found = read_columns(tmp_path / name, ["town"])
+    assert found.cells[0][:3] == ["Rome", "Oslo", "Bern"]
+    assert [doubt in own for own in found.doubts] == [True] * bool(doubt)
+
+
 def test_numbers_are_read_as_people_write_them():
     typed = ["37,5", "-37.5", "$45,000", "1 234,5", "1.234,5", "1e3", "0,125", "55km/h", "1,2,3"]
-    assert as_numbers(typed, None) == ([37.5, -37.5, 45_000, 1234.5, 1234.5, 1000, 0.125, *typed[-2:]], [])
+    assert as_numbers(["1.234", "37.5"], None)[1] == [] != as_numbers(["1.234", "37,5"], None)[1]
+    assert as_numbers(typed, None)[0] == ([37.5, -37.5, 45_000, 1234.5, 1234.5, 1000, 0.125, *typed[-2:]])
     assert as_numbers(["45.000"], ",") == ([45_000], []) and "--decimal" in as_numbers(["45.000"], None)[1][0]
 
 
@@ -134,7 +154,8 @@ def test_a_mean_and_its_plan(local):
         (["answers.csv", "--column", "smoke", "--out", "r.xlsx"], ".csv"),
         (["missing.csv"], "no file"),
         ([], "either a file"),
-        (["answers.csv", "--encoding", "klingon"], "no encoding"),
+        (["answers.csv", "--encoding", "klingon"], "Give an --encoding"),
+        (["a.parquet", "--decimal", ","], "for text files"),
         (["bare.csv"], "looks like an answer"),
         (["header.csv"], "no answers"),
     ],

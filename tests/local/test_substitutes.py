@@ -86,7 +86,8 @@ def test_an_empty_history_gives_popular_items(device):
 @pytest.mark.parametrize(
     ("items", "message"),
     [
-        ({}, "as a dict"),
+        ([], "as a dict"),
+        ({}, "no items"),
         ({1: "drama"}, "must be a list"),
         ({"a": [], "A": []}, "only in case"),
         ({1.5: []}, "id"),

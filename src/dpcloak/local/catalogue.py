@@ -34,8 +34,10 @@ class Catalogue:
         popularity: Mapping[Any, float] | None = None,
         name: str = "catalogue",
     ) -> None:
-        if not isinstance(items, Mapping) or not items or not isinstance(popularity, Mapping | None):
+        if not isinstance(items, Mapping) or not isinstance(popularity, Mapping | None):
             raise Error("Give the items as a dict from each to its categories, and any popularity as a dict.")
+        if not items:
+            raise Error("The catalogue has no items.")
         self.name, self._items = checks.text(name, "name"), [_plain(own) for own in items]
         self._row_of = {spelling(own): row for row, own in enumerate(self._items)}
         if len(self._row_of) < len(self._items):
@@ -47,7 +49,7 @@ class Catalogue:
             raise Error(
                 f"{len(categories):,} categories are too many to tell apart. Use a few dozen broad ones."
             )
-        counts = np.array([_count((popularity or {}).get(own, 0)) for own in items])
+        counts = np.array([_count(own, (popularity or {}).get(own, 0)) for own in items])
         counts += counts.mean() / 100 or 1
         self._prior = counts / counts.sum()
         member = np.array([[own in kind for own in categories] for kind in kinds], float)
@@ -121,8 +123,8 @@ def _categories(given: Any) -> frozenset[str]:
     return frozenset(map(spelling, checks.listed(given, "An item's categories"))) or frozenset([""])
 
 
-def _count(given: Any) -> float:
-    return float(checks.number(given, "A popularity", 0))
+def _count(item: Any, given: Any) -> float:
+    return float(checks.number(given, f"The popularity of {item}", 0))
 
 
 def _plain(item: Any) -> str | int:

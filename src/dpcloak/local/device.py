@@ -133,7 +133,7 @@ class Device:
                 lon = west if (west - lon) % 360 < (lon - east) % 360 else east
             return min(max(lat, south), north), lon
 
-        key, terms = f"place {spelling(name)}" if name else None, f"radius / ε = {scale} m"
+        key, terms = f"place {spelling(name)}" if name else None, f"radius / ε = {float(scale):.15g} m"
         return self._report(
             Request(name or "A location", "distance", level, key, terms, reach),
             lambda: json.dumps(PlanarLaplace(scale).blur(*place)).encode(),

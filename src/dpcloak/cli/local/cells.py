@@ -5,9 +5,11 @@ move everyone's report, or stop a device that should have answered. So the layou
 """
 
 import csv
-import re
+import json
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,50 +23,95 @@ from dpcloak.errors import Error, choices_hint
 from dpcloak.local.answers import spelling
 
 _TOP_ROWS, _DELIMITERS, _NO_DELIMITER = 100, ",;\t|", "\x1f"
-_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPING = {".": r"[,'’\s]", ",": r"[.'’\s]"}
-Cells = list[str | None]
+
+
+@dataclass
+class Columns:
+    cells: list[list[str | None]]
+    header: str | None = None
+    """That of the first column."""
+    doubts: list[str] = field(default_factory=list)
+    """For the owner."""
+
+
+def is_list(file: Path) -> bool:
+    return _suffix(file) == ".txt"
+
+
+def _suffix(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
 def read_columns(
     file: Path, names: list[str | None], encoding: str | None = None, sheet: str | None = None
-) -> dict[str, Cells]:
-    """By header, in the order of `names`. `[None]` asks for the only column, or the lines of a .txt file."""
+) -> Columns:
+    """`[None]` asks for the only column, or the lines of a list."""
     if not (path := file.expanduser()).is_file():
         raise Error(f"There is no file {file}.")
     with reading.reading(path.name):
-        kind = reading.kind_of(path)
-        detected = encoding or (detect_encoding(path) if kind in ("csv", "json") else None)
-        try:
-            layout = TextFormat(encoding=detected)
-        except ValueError:
-            raise Error(f"There is no encoding {encoding}. Give one such as utf-8 or cp1252.") from None
-        if kind == "sheet":
-            return _picked(
-                path, iter(reading.first_rows(path, layout, sheet or detect_sheet(path), None)), names
-            )
-        if kind != "csv":
-            return _picked(path, _typed_rows(path, layout, names), names)
-        with reading.open_text(path, layout) as text:
-            if names == [None] and path.suffix.lower() == ".txt":
-                return {"": [*text.read().rstrip().splitlines()]}
-            delimiter = _delimiter(list(islice(text, _TOP_ROWS)), names[0])
-        with reading.open_text(path, layout) as text:
-            return _picked(
-                path, csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True), names
-            )
+        if (kind := reading.kind_of(path)) == "sheet":
+            rows = reading.first_rows(path, TextFormat(), sheet or detect_sheet(path), None)
+            return _picked(path, iter(rows), names)
+        if kind != "csv" and _suffix(path) not in (".jsonl", ".ndjson"):
+            return _picked(path, _typed_rows(path, names), names)
+        lines = _lines(path, encoding or detect_encoding(path))
+        if kind == "json":
+            return _of_objects(lines, names)
+        if names == [None] and is_list(path):
+            return Columns([[own.strip() or None for own in lines]])
+        doubts: list[str] = []
+        found = _picked(path, _records(lines, _delimiter(lines[:_TOP_ROWS], names[0]), doubts), names)
+        return Columns(found.cells, found.header, doubts[:1] + found.doubts)
+
+
+def _lines(path: Path, encoding: str) -> list[str]:
+    try:
+        with reading.open_text(path, TextFormat(encoding=encoding)) as text:
+            lines = list(text)
+    except ValueError:
+        raise Error(
+            f"Cannot read {path.name} as {encoding}. Give an --encoding such as utf-8 or cp1252."
+        ) from None
+    while lines and lines[-1] == "\n":
+        lines.pop()
+    return lines
+
+
+def _records(lines: list[str], delimiter: str, doubts: list[str]) -> Iterator[list[str]]:
+    """A line whose quotes make no sense is split alone, so that it swallows no other."""
+    first = 0
+    while first < len(lines):
+        cells, taken = lines[first].rstrip("\n").split(delimiter), 1
+        if '"' in lines[first]:
+            rest = map(lines.__getitem__, range(first, len(lines)))
+            records = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                cells, taken = next(records), records.line_num
+            except csv.Error:
+                cells = [own.strip(' "') for own in cells]
+        if taken > 1:
+            doubts.append(f"Quotes make one row of the lines {first + 1} to {first + taken}.")
+        yield cells
+        first += taken
+
+
+def _of_objects(lines: list[str], names: list[str | None]) -> Columns:
+    def cell(line: str, name: str) -> str | None:
+        with suppress(ValueError, TypeError, AttributeError, KeyError, RecursionError):
+            fields = json.loads(line, parse_float=str)
+            value = fields[name if name in fields else find_name(name, fields)]
+            return None if value is None else str(value)
+        return None
+
+    if None in names:
+        raise Error("Say which field to read, with --column.")
+    return Columns([[cell(line, str(name)) for line in lines if line.strip()] for name in names])
 
 
 def _delimiter(lines: list[str], name: str | None) -> str:
     """What splits the header into most cells. That is the first line with the name, or else the first of all."""
-    splits = [
-        {
-            mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-            for mark in _NO_DELIMITER + _DELIMITERS
-        }
-        for line in lines
-        if line.strip()
-    ]
+    marks = _NO_DELIMITER + _DELIMITERS
+    splits = [{mark: next(_records([line], mark, [])) for mark in marks} for line in lines if line.strip()]
     naming = (
         {mark: cells for mark, cells in own.items() if _place(name, cells) is not None} for own in splits
     )
@@ -78,10 +125,10 @@ def _place(name: str | None, header: list[str]) -> int | None:
     return cells.index(found) if found else None
 
 
-def _typed_rows(path: Path, layout: TextFormat, names: list[str | None]) -> Iterator[Any]:
+def _typed_rows(path: Path, names: list[str | None]) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as scratch, connect(Engine(), Path(scratch)) as connection:
         connection.execute("SET preserve_insertion_order = true")
-        raw = reading.open_raw(connection, path, layout, None, {}, Path(scratch))
+        raw = reading.open_raw(connection, path, TextFormat(), None, {}, Path(scratch))
         yield [own.header for own in raw.columns]
         wanted = {raw.column(name) for name in names if name} or raw.columns
         cells = ", ".join(
@@ -90,10 +137,10 @@ def _typed_rows(path: Path, layout: TextFormat, names: list[str | None]) -> Iter
         connection.execute(f"SELECT {cells} FROM {raw.rows}")
         while rows := connection.fetchmany(10_000):
             # The last cell keeps a row of missing values from being taken for a blank line.
-            yield from ((*row, "row") for row in rows)
+            yield from ((*row, " ") for row in rows)
 
 
-def _picked(path: Path, rows: Iterator[Any], names: list[str | None]) -> dict[str, Cells]:
+def _picked(path: Path, rows: Iterator[Any], names: list[str | None]) -> Columns:
     top: list[list[str]] = []
     for header in islice(filter(any, rows), _TOP_ROWS):
         if names == [None] or _place(names[0], header) is not None:
@@ -102,50 +149,26 @@ def _picked(path: Path, rows: Iterator[Any], names: list[str | None]) -> dict[st
     else:
         header = max(top, key=len, default=[])
     if not header:
-        raise Error(f"{path.name} is empty. It needs a row of column names.")
+        return Columns([[] for _ in names])
     if names == [None] and len(header) > 1:
         raise Error(f"Say which column of {path.name} to read, with --column. {choices_hint('', header)}")
-    found: dict[int, Cells] = {}
+    found: dict[int, list[str | None]] = {}
     for name in names:
         if (place := 0 if name is None else _place(name, header)) is None:
             raise Error(f"{path.name} has no column {name}. {choices_hint(str(name), header)}")
         if place in found or [spelling(own) for own in header].count(spelling(header[place])) > 1:
             raise Error(f"The column {name} is there twice, in {path.name} or in the options. Rename one.")
         found[place] = []
-    filled = 0
-    for row in rows:
-        if len(header) == 1 or (
-            any(row) and row != header
-        ):  # with one column, a blank line is a missing answer
-            for place, cells in found.items():
-                cells.append(row[place].strip() or None if place < len(row) else None)
-            filled = len(cells) if row else filled
-    return {header[place].strip(): cells[:filled] for place, cells in found.items()}
-
-
-def as_numbers(cells: Cells, decimal: str | None) -> tuple[list[Any], list[str]]:
-    """And warnings. A cell that is no number stays as it is. With no mark given, a point is tried first."""
-    if decimal not in (None, ".", ","):
-        raise Error("The decimal mark is . or ,")
-    marks = decimal or ".,"
-    forms = [
-        (
-            mark,
-            re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}({_GROUPING[mark]}\d{{3}})+)(\{mark}\d*)?([eE][-+]?\d+)?"),
-        )
-        for mark in marks
-    ]
-    bare = {own: own.strip("$€£¥% \u00a0").replace("−", "-") for own in set(cells) if own}
-    numbers: dict[str | None, float] = {}
-    for cell, text in bare.items():
-        for mark, form in reversed(forms):
-            if form.fullmatch(text) and re.match(r"[-+.,]*\d", text):
-                numbers[cell] = float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, "."))
-    marked = [own for own, text in bare.items() if own in numbers and re.search("[.,]", text)]
-    unclear = not decimal and marked and all(_EITHER_MARK.fullmatch(bare[own]) for own in marked)
-    warnings = (
-        [f"{min(marked)} counts as {numbers[min(marked)]:g}. Say which mark is meant with --decimal."]
-        if unclear
-        else []
-    )
-    return [numbers.get(own, own) for own in cells], warnings
+    named, doubts = next(iter(found)), dict[str, str]()
+    for number, row in enumerate(rows, start=1):
+        if len(header) > 1 and (row == header or not any(row)):
+            continue  # with one column, a blank line is a missing answer
+        for place, cells in found.items():
+            cells.append(row[place].strip() or None if place < len(row) else None)
+        if len(row) > len(header) and "".join(row[len(header) :]).strip():
+            doubts.setdefault("wide", f"Row {number:,} below the header has more cells than the header.")
+        elif number < _TOP_ROWS and row != header and _place(header[named].strip(), row) is not None:
+            doubts.setdefault(
+                "title", f"Row {number} below the header looks like a header too. Remove any title."
+            )
+    return Columns([*found.values()], header[named].strip(), [*doubts.values()])

@@ -120,22 +120,24 @@ def substitute(
     strict: Strict = None,
     fresh: Fresh = False,
     encoding: Encoding = None,
+    sheet: Annotated[str | None, option("NAME", "The catalogue's sheet, if it has several.")] = None,
     folder: DeviceFolder = HERE,
     style: FormatOption = None,
 ) -> None:
     """Turn a history into a substitute that a recommender can use."""
-    from dpcloak.cli.local.cells import as_numbers, read_columns
+    from dpcloak.cli.local.cells import is_list, read_columns
+    from dpcloak.cli.local.numbers import as_numbers
     from dpcloak.cli.output import print_json
-    from dpcloak.local import Catalogue
+    from dpcloak.local import Catalogue, Device
     from dpcloak.releases.files import TABLE_SUFFIXES
 
     with errors_reported():
-        (device := asking_device(folder, strict)).budget()
+        Device(folder).budget()
         path = out and writable(out, TABLE_SUFFIXES, catalogue, history)
         with working("Reading"):
             wanted: list[str | None] = [item, categories, *filter(None, [popularity])]
-            ids, kinds, *texts = read_columns(catalogue, wanted, encoding).values()
-            [own] = read_columns(history, [None if history.suffix == ".txt" else item], encoding).values()
+            ids, kinds, *texts = read_columns(catalogue, wanted, encoding, sheet).cells
+            seen = read_columns(history, [None if is_list(history) else item], encoding)
             counts = [as_numbers(one, None)[0] for one in texts]
         items: dict[str, list[str]] = {}
         for one, listed in zip(ids, kinds, strict=True):
@@ -143,7 +145,8 @@ def substitute(
                 items.setdefault(one, []).extend(filter(str.strip, re.split("[|,;]", listed or "")))
         views = {one: count or 0 for one, count in zip(ids, counts[0], strict=True)} if counts else None
         known = Catalogue(items, popularity=views, name=name)
-        report = device.substitute(known, filter(None, own), epsilon=epsilon, fresh=fresh)
+        device = asking_device(folder, strict, seen.doubts)
+        report = device.substitute(known, filter(None, seen.cells[0]), epsilon=epsilon, fresh=fresh)
         if style is Format.JSON:
             print_json({"items": report.value, **facts_of(report)})
         if path or style is not Format.JSON:

@@ -71,19 +71,27 @@ def answers_in(
     **layout: str | None,
 ) -> tuple[list[Any], list[str]]:
     """From the file or else as typed, for a question or query with these facts; and doubts about their numbers."""
-    from dpcloak.cli.local.cells import as_numbers, read_columns
+    from dpcloak.cli.local.cells import Columns, read_columns
+    from dpcloak.cli.local.numbers import as_numbers
+    from dpcloak.engines.files.reading import kind_of
     from dpcloak.local.answers import spelling
 
     if (file is None) == (typed is None):
         raise Error("Give either a file of answers or --answer.")
-    [(header, cells)] = read_columns(file, [column], **layout).items() if file else [("", [typed])]
-    listed = spelling(header) in map(spelling, facts.get("values", ()))
-    if file and not column and (listed or isinstance(as_numbers([header], None)[0][0], float)):
-        raise Error(
-            f"{file.name} begins with {header}, which looks like an answer. Add a row with a column's name, or name "
-            "the file .txt, where every line is an answer."
-        )
-    return (cells, []) if "values" in facts else as_numbers(cells, decimal)
+    stores_numbers = file is not None and kind_of(file) != "csv"
+    if decimal and stores_numbers:
+        raise Error("--decimal is for text files, and this kind stores numbers as such. Leave it out.")
+    found = read_columns(file, [column], **layout) if file else Columns([[typed]])
+    if file and found.header and not column:
+        listed = spelling(found.header) in map(spelling, facts.get("values", ()))
+        if listed or isinstance(as_numbers([found.header], None)[0][0], float):
+            raise Error(
+                f"{file.name} begins with {found.header}, which looks like an answer. Add a row with a column's "
+                "name, or name the file .txt, where every line is an answer."
+            )
+        note(f"The answers are below {found.header!r:.60}, which is taken for the column's name.")
+    given, unclear = (found.cells[0], []) if "values" in facts else as_numbers(found.cells[0], decimal)
+    return given, found.doubts + ([] if stores_numbers else unclear)
 
 
 def save_new(made: "Published", out: Path) -> None:

@@ -178,7 +178,7 @@ def answer(
     folder: DeviceFolder = HERE,
 ) -> None:
     """On the device: answer the period that is running."""
-    from dpcloak.local import StreamQuery
+    from dpcloak.local import Device, StreamQuery
 
     def latest() -> tuple[Any, list[str]]:
         given, doubts = answers_in(
@@ -188,10 +188,13 @@ def answer(
 
     with errors_reported():
         published = StreamQuery.load(source)
+        Device(folder).budget()
         given, doubts = latest()
+        # Only now, and before the clock is read: later, nobody is there to correct an answer.
+        asking_device(folder, strict, doubts)._reviewed(published._buckets.places([given])[1])
         for left in reversed(range(periods)):
             period = published._period_at(time.time())
-            if problem := _contributed(asking_device(folder, strict, doubts), published, given):
+            if problem := _contributed(asking_device(folder, False, doubts), published, given):
                 if not left:
                     raise Error(problem)
                 note(f"Warning: {problem}")
@@ -203,7 +206,6 @@ def answer(
                     given, doubts = latest()
                 except Error as failure:
                     given, doubts = None, [str(failure)]
-                strict = False  # nobody is there to correct an answer any more
 
 
 def _contributed(device: "Device", published: "StreamQuery", given: Any) -> str | None:

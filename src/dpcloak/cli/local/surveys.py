@@ -1,6 +1,5 @@
 """The commands of a survey: the collector's question, the device's report, and the estimates."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -125,7 +124,9 @@ def estimate(
     file: _QuestionFile,
     reports: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Tables with the column `report`, or a report a line."),
+        typer.Argument(
+            metavar="FILE...", help="Tables with the column `report`, or .txt files with a report a line."
+        ),
     ],
     column: Annotated[str, option("NAME", "The column with the reports.")] = "report",
     encoding: Encoding = None,
@@ -157,14 +158,12 @@ def estimate(
 
 
 def _reports_in(path: Path, column: str, encoding: str | None, sheet: str | None) -> list[str]:
-    from dpcloak.cli.local.cells import read_columns
+    from dpcloak.cli.local.cells import is_list, read_columns
 
-    with path.open("rb") as opened:
-        first = opened.readline(10_000).strip()
-    if re.fullmatch(rb"(\xef\xbb\xbf)?r[0-9a-f]{8,}", first):
-        return path.read_text("utf-8-sig", errors="replace").split()
-    [(header, cells)] = read_columns(path, [column], encoding, sheet).items()
-    return [own for own in cells if own and own != header]
+    found = read_columns(path, [None if is_list(path) else column], encoding, sheet)
+    for doubt in found.doubts:
+        note(f"Warning: {path.name}: {doubt}")
+    return [own for own in found.cells[0] if own and own != (found.header or column)]
 
 
 def _rounded(cell: object, is_mean: bool) -> object:

@@ -47,7 +47,8 @@ def _print_window(style: Format | None, window: dict[str, Any]) -> None:
                 "█" * round(_BAR * row["count"] / most),
             ]
             for row in rows
+            if window["answers"]
         ]
-        if window["answers"]:
+        if cells:
             print_table(["value", "count", "95% interval", ""], cells, [False, True, True, False])
     sys.stdout.flush()

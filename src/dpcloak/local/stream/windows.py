@@ -30,7 +30,7 @@ def window(
             "low": round(middle - own, 1),
             "high": round(middle + own, 1),
         }
-        | {"share": count * s / answers if answers else None}
+        | ({"share": count * s / answers} if answers else dict.fromkeys(("low", "high", "share")))
         for label, count, middle, own in zip(
             query._buckets.labels, counts.tolist(), middles.tolist(), reach.tolist(), strict=True
         )
