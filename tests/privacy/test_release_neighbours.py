@@ -180,8 +180,8 @@ def test_one_value_shows_in_projected_rows_only_through_noise(tmp_path, monkeypa
         (
             "vectors",
             "moments",
-            (private_vectors, "_shortened"),
-            lambda *given, shortened=private_vectors._shortened: 3 * shortened(*given),
+            (private_vectors, "shortened"),
+            lambda *given, shortened=private_vectors.shortened: 3 * shortened(*given),
         ),
     ],
 )
