@@ -113,12 +113,9 @@ class Buckets:
         known = {spelling(own): place for place, own in enumerate(self.values or ())}
         known = {truth: known[word] for truth, word in _TRUTHS.items() if word in known} | known
         if isinstance(answers, np.ndarray):
-            if answers.dtype.kind in "iu" and 0 <= answers.min() <= (most := int(answers.max())) < len(
-                answers
-            ):
-                return np.array([known.get(str(own), unlisted) for own in range(most + 1)], np.uint16)[
-                    answers
-                ]
+            if answers.dtype.kind in "iu" and 0 <= answers.min() <= answers.max() < len(answers):
+                table = [known.get(str(own), unlisted) for own in range(int(answers.max()) + 1)]
+                return np.array(table, np.uint16)[answers]
             answers = answers.tolist()
         # As texts, since a set takes True for 1, and then one person's answer would move another's.
         if not set(map(type, answers)) <= {str, type(None)}:

@@ -163,10 +163,8 @@ class Device:
     def contribute(self, query: StreamQuery, answer: Any) -> Report[bool]:
         """Answer the period that is running, and send the shares. The value says whether the device was sampled.
         Within a period, a second call sends the same shares again, which is how to retry."""
-        found = self._contribute(query, single(answer), query._period_at(time.time()))
-        return Report(
-            bool(found.value), found.epsilon, found.unit, found.guarantee, found.replayed, found.warnings
-        )
+        found: Report[Any] = self._contribute(query, single(answer), query._period_at(time.time()))
+        return replace(found, value=bool(found.value))
 
     def _contribute(self, query: StreamQuery, answers: Answers, period: int) -> Report[int]:
         places, warnings = query._buckets.places(answers)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcloak.privacy.responses import Bytes
+from dpcloak.privacy.responses import Bytes, blocks
 
-_PREFIX, _BYTES_A_BLOCK = 7, 2**17
+_PREFIX = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +31,11 @@ class Reports(Sequence[str]):
         return texts if isinstance(index, slice) else texts[0]
 
     def __iter__(self) -> Iterator[str]:
-        for block in _blocks(len(self), self._rows.shape[1]):
+        for block in blocks(len(self), 2 * self._rows.shape[1]):
             yield from self[block]
 
     def __repr__(self) -> str:
         return f"<{len(self):,} reports, the first {self[0]}>"
-
-
-def _blocks(count: int, width: int) -> list[slice]:
-    step = _BYTES_A_BLOCK // width
-    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 def _prefix(question_id: str) -> bytes:
@@ -58,7 +53,7 @@ def written(question_id: str, reports: Bytes) -> NDArray[np.str_]:
 
 def read(question_id: str, texts: Sequence[object], width: int) -> Iterator[Bytes]:
     """In blocks, those that are well formed and answer this question."""
-    for block in _blocks(len(texts), width):
+    for block in blocks(len(texts), 2 * width):
         if isinstance(texts, Reports) and texts._question_id == question_id:
             yield texts._rows[block]
         else:

@@ -143,7 +143,7 @@ class Bits(Randomiser):
     def randomise(self, places: Integers) -> Bytes:
         (a, b), reports = self._a_and_b, np.empty((len(places), self.width), np.uint8)
         every_bit = np.packbits(np.ones(self._bits, bool))
-        for block in _blocks(len(places), self.width):
+        for block in blocks(len(places), self.width):
             own = places[block]
             rows = np.flatnonzero(own < self._bits)
             true_bytes, true_bits = rows * self.width + (own[rows] >> 3), _BIT_OF_A_PLACE[own[rows] & 7]
@@ -237,7 +237,7 @@ class Hashed(Randomiser):
 
     def support(self, reports: Bytes) -> Integers:
         counts, word = np.zeros(self.size, np.int64), self._word.newbyteorder("=")
-        for block in _blocks(len(reports), min(self.size, _CACHED // 256)):
+        for block in blocks(len(reports), min(self.size, _CACHED // 256)):
             *key, told = reports[block].view(self._word).T.astype(word, order="C")
             # Setting a bit adds its number, so each bit doubles the places whose hashes are known.
             hashes = np.zeros((self.size, len(told)), word)
@@ -249,7 +249,7 @@ class Hashed(Randomiser):
         return counts
 
 
-def _blocks(rows: int, bytes_a_row: int) -> list[slice]:
+def blocks(rows: int, bytes_a_row: int) -> list[slice]:
     step = max(_CACHED // bytes_a_row, 1)
     return [slice(first, first + step) for first in range(0, rows, step)]
 

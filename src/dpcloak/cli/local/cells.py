@@ -35,11 +35,7 @@ class Columns:
 
 
 def is_list(file: Path) -> bool:
-    return _suffix(file) == ".txt"
-
-
-def _suffix(file: Path) -> str:
-    return Path(file.name.lower().removesuffix(".gz")).suffix
+    return reading.suffix_of(file.name) == ".txt"
 
 
 def read_columns(
@@ -52,7 +48,7 @@ def read_columns(
         if (kind := reading.kind_of(path)) == "sheet":
             rows = reading.first_rows(path, TextFormat(), sheet or detect_sheet(path), None)
             return _picked(path, iter(rows), names)
-        if kind != "csv" and _suffix(path) not in (".jsonl", ".ndjson"):
+        if kind != "csv" and reading.suffix_of(path.name) not in (".jsonl", ".ndjson"):
             return _picked(path, _typed_rows(path, names), names)
         lines = _lines(path, encoding or detect_encoding(path))
         if kind == "json":

@@ -15,7 +15,7 @@ from dpcloak.cli.local.shared import (
     note_receipt,
     parts,
     put_column,
-    writable,
+    table_file,
 )
 from dpcloak.cli.options import (
     Encoding,
@@ -129,11 +129,10 @@ def substitute(
     from dpcloak.cli.local.numbers import as_numbers
     from dpcloak.cli.output import print_json
     from dpcloak.local import Catalogue, Device
-    from dpcloak.releases.files import TABLE_SUFFIXES
 
     with errors_reported():
         Device(folder).budget()
-        path = out and writable(out, TABLE_SUFFIXES, catalogue, history)
+        path = out and table_file(out, catalogue, history)
         with working("Reading"):
             wanted: list[str | None] = [item, categories, *filter(None, [popularity])]
             ids, kinds, *texts = read_columns(catalogue, wanted, encoding, sheet).cells

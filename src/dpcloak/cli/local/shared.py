@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dpcloak.cli.local.numbers import as_numbers
 from dpcloak.cli.options import Format, note, option
 from dpcloak.errors import Error
 
@@ -71,18 +72,20 @@ def answers_in(
     **layout: str | None,
 ) -> tuple[list[Any], list[str]]:
     """From the file or else as typed, for a question or query with these facts; and doubts about their numbers."""
-    from dpcloak.cli.local.cells import Columns, read_columns
-    from dpcloak.cli.local.numbers import as_numbers
+    if (file is None) == (typed is None):
+        raise Error("Give either a file of answers or --answer.")
+    if file is None:
+        return ([typed], []) if "values" in facts else as_numbers([typed], decimal)
+    # Only a file needs the engine's readers.
+    from dpcloak.cli.local.cells import read_columns
     from dpcloak.engines.files.reading import kind_of
     from dpcloak.local.answers import spelling
 
-    if (file is None) == (typed is None):
-        raise Error("Give either a file of answers or --answer.")
-    stores_numbers = file is not None and kind_of(file) != "csv"
+    stores_numbers = kind_of(file) != "csv"
     if decimal and stores_numbers:
         raise Error("--decimal is for text files, and this kind stores numbers as such. Leave it out.")
-    found = read_columns(file, [column], **layout) if file else Columns([[typed]])
-    if file and found.header and not column:
+    found = read_columns(file, [column], **layout)
+    if found.header and not column:
         listed = spelling(found.header) in map(spelling, facts.get("values", ()))
         if listed or isinstance(as_numbers([found.header], None)[0][0], float):
             raise Error(
@@ -95,7 +98,9 @@ def answers_in(
 
 
 def save_new(made: "Published", out: Path) -> None:
-    path = writable(out, (".json",))
+    from dpcloak.owner.destination import destination
+
+    path = destination(None, out, (".json",))
     if path.exists() and made.id.encode() not in path.read_bytes():
         raise Error(
             f"{out} is there already, and earlier reports may need it. Delete it, or choose another name."
@@ -103,10 +108,11 @@ def save_new(made: "Published", out: Path) -> None:
     made.save(path)
 
 
-def writable(out: Path, suffixes: tuple[str, ...], *read: Path | None) -> Path:
+def table_file(out: Path, *read: Path | None) -> Path:
     from dpcloak.owner.destination import destination
+    from dpcloak.releases.files import TABLE_SUFFIXES
 
-    path = destination(None, out, suffixes)
+    path = destination(None, out, TABLE_SUFFIXES)
     if any(own and own.expanduser().resolve() == path for own in read):
         raise Error(f"{out} is a file that this command reads. Write to another name.")
     return path

@@ -118,9 +118,9 @@ def aggregator(
 
         tls, published = tls_of(tls_cert, tls_key), StreamQuery.load(source)
         made = Aggregator(published, folder.expanduser(), window_printer(style))
-        for address, file in zip(published.proxies, made.token_files, strict=True) if not tied else ():
-            note(f"Pass {file} privately to whoever runs {address}.")
         if not tied:
+            for address, file in zip(published.proxies, made.token_files, strict=True):
+                note(f"Pass {file} privately to whoever runs {address}.")
             note(published.guarantee)
         _listen(made.app(), "aggregator", host, port, tls, tied)
 

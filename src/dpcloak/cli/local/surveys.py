@@ -22,7 +22,7 @@ from dpcloak.cli.local.shared import (
     parts,
     put_column,
     save_new,
-    writable,
+    table_file,
 )
 from dpcloak.cli.options import (
     DecimalMark,
@@ -103,7 +103,7 @@ def randomise(
     from dpcloak.local import Device, Question
 
     with errors_reported():
-        asked, path = Question.load(file), out and writable(out, (".csv", ".tsv", ".parquet"), answers)
+        asked, path = Question.load(file), out and table_file(out, answers)
         Device(folder).budget()
         with working("Reading"):
             given, doubts = answers_in(

@@ -86,12 +86,16 @@ def only_file_in(folder: Path) -> Path:
     return tables[0] if len(tables) == 1 else folder
 
 
+def suffix_of(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
 def has_file_suffix(source: str) -> bool:
-    return Path(source.lower().removesuffix(".gz")).suffix in _KINDS
+    return suffix_of(source) in _KINDS
 
 
 def kind_of(path: Path) -> Kind:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path.name)
     if suffix not in _KINDS:
         advice = (
             MANIFEST_HINT
