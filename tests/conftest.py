@@ -29,6 +29,15 @@ def seeded_noise(monkeypatch):
     monkeypatch.setattr(entropy, "random_bytes", np.random.default_rng(2024).bytes)
 
 
+@pytest.fixture(autouse=True)
+def seeded_draws(monkeypatch):
+    """Made-up rows come from NumPy generators that the product leaves unseeded."""
+    make, numbers = np.random.default_rng, itertools.count()
+    monkeypatch.setattr(
+        np.random, "default_rng", lambda seed=None: make([2026, next(numbers)] if seed is None else seed)
+    )
+
+
 @pytest.fixture
 def create(tmp_path):
     """Makes a workspace with the table `t`; see `make_workspace`."""

@@ -6,11 +6,13 @@ import os
 import random
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
 
+from dpcloak.cli.local import streams
 from dpcloak.local import Device, StreamQuery
 from dpcloak.local.stream import sending, trial
 from dpcloak.privacy import sharing
@@ -174,7 +176,8 @@ def test_a_client_goes_on_when_its_file_goes(cli, tmp_path, monkeypatch):
         moment = 2 * next(moments)
         monkeypatch.setattr(time, "time", lambda: moment)
 
-    monkeypatch.setattr(time, "sleep", pause)
+    # Only this module's pauses: threads that other tests left behind also sleep.
+    monkeypatch.setattr(streams, "time", SimpleNamespace(time=lambda: time.time(), sleep=pause))
     monkeypatch.setattr(sending, "fetch", lambda _, path, *rest: sent.append(path) or query.id.encode())
     cli("local", "init", "--total-epsilon", 6)
     assert "no file" in cli("local", "stream", "answer", "q.json", log, "--periods", 3, "--strict").stderr

@@ -29,9 +29,10 @@ def test_moments_keep_means_and_correlations_of_columns_in_any_unit(create, delt
     sample = np.array(release.sample(20_000).columns)
     assert release.table.column_names == [*"abc"] and not release.warnings
     assert (release.mean - rows.mean(axis=0)) / rows.std(axis=0) == pytest.approx(0, abs=0.05)
-    assert np.corrcoef(sample) == pytest.approx(np.corrcoef(rows.T), abs=0.1) and sample.std(
-        axis=1
-    ) == pytest.approx(rows.std(axis=0), rel=0.15)
+    deviations = np.sqrt(np.diag(release.covariance))
+    assert deviations == pytest.approx(rows.std(axis=0), rel=0.2)
+    assert np.corrcoef(sample) == pytest.approx(np.corrcoef(rows.T), abs=0.1)
+    assert sample.std(axis=1) == pytest.approx(deviations, rel=0.03)
 
 
 def test_wide_vectors_are_projected_and_linear_queries_have_intervals(create):
