@@ -38,9 +38,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def by_value(rows: pa.Table, facts: dict) -> Iterator[dpcloak.Workspace]:
     """Likewise, with one value as the unit and `id` as the person."""
     with workspace(rows, facts, "id") as place:
-        file = place._folder.path / "dpcloak.toml"
-        weaker = 'person = "id"\nunit = "value"\nbudget = { epsilon = 1e9, delta = 0.1 }'
-        file.write_text(file.read_text().replace('person = "id"', weaker))
-        place.amend_ledger()
-        place.load()
-        yield place
+        yield weakened(place, 'unit = "value"')
+
+
+def weakened(place: dpcloak.Workspace, lines: str) -> dpcloak.Workspace:
+    file = place._folder.path / "dpcloak.toml"
+    weaker = f'person = "id"\n{lines}\nbudget = {{ epsilon = 1e9, delta = 0.1 }}'
+    file.write_text(file.read_text().replace('person = "id"', weaker))
+    place.amend_ledger()
+    place.load()
+    return place

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dpcloak import local, mechanisms
     from dpcloak.answer import Answer, Receipt
     from dpcloak.client import connect
+    from dpcloak.releases.clusters.release import Clusters
     from dpcloak.releases.graph.release import Graph
     from dpcloak.releases.histogram.release import Histogram
     from dpcloak.releases.images.release import Images
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "BudgetExceeded",
+    "Clusters",
     "Error",
     "Estimate",
     "Graph",
@@ -47,6 +49,7 @@ _LAZY = {
     "Answer": "answer",
     "Receipt": "answer",
     "Estimate": "releases.result",
+    "Clusters": "releases.clusters.release",
     "Graph": "releases.graph.release",
     "Histogram": "releases.histogram.release",
     "Map": "releases.map.release",

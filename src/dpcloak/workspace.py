@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
@@ -230,6 +231,54 @@ class Workspace:
 
         curator = self._curator(options.get("allowance"), table)
         return request.own_training(curator, module, table, options).explain()
+
+    def joint_host(
+        self,
+        table: str,
+        *,
+        secret: str,
+        host: str = "127.0.0.1",
+        port: int = 8643,
+        tls: tuple[_Path, _Path] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Wait for another owner who knows the `secret`, and find clusters together. See docs/joint.md."""
+        from dpcloak.joint import connecting
+
+        key = connecting.checked_secret(secret)
+        return self._joint(table, partial(connecting.hosted, host, port, key, tls), **options)
+
+    def joint_join(
+        self, address: str, table: str, *, secret: str, tls: bool | _Path = False, **options: Any
+    ) -> Any:
+        """The other owner's side of `joint_host`."""
+        from dpcloak.joint import connecting
+
+        key = connecting.checked_secret(secret)
+        return self._joint(table, partial(connecting.joined, address, key, tls), **options)
+
+    def _joint(
+        self,
+        table: str,
+        connect: Callable[..., Any],
+        *,
+        explain: bool = False,
+        fresh: bool = False,
+        progress: _Progress = None,
+        tell: _Progress = None,
+        **options: Any,
+    ) -> Any:
+        from dpcloak.joint.run import Party
+        from dpcloak.releases import request
+
+        files, progress = request.take_files("clusters", options, self._destination), progress or _printed
+        party = Party.checked(self._curator(options.get("allowance"), table), table, options)
+        found = party.run(
+            connect(tell or progress, progress), explain=explain, fresh=fresh, progress=progress
+        )
+        if isinstance(found, dict):
+            return found
+        return request.delivered(request.fetched(found, self._destination), options, files, progress)
 
     def fetch_release(self, receipt_id: str) -> Any:
         """A release that was paid for earlier."""

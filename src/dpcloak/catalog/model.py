@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import date, datetime, time
 from enum import StrEnum
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
@@ -198,6 +198,20 @@ class Budget(Facts):
         return Cost(self.epsilon, self.delta)
 
 
+class WeakerUnit(NamedTuple):
+    protects: str
+    omits: str
+    reader: str
+    """The one kind of release that can read such a table."""
+
+
+WEAKER_UNITS = {
+    "value": WeakerUnit("one value", "a person", "vectors"),
+    "edge": WeakerUnit("one edge", "a person", "graph"),
+    "replace": WeakerUnit("a known person's values", "who is in it", "joint"),
+}
+
+
 class Table(Facts):
     source: str
     person: str | tuple[str, ...] | None = None
@@ -205,7 +219,7 @@ class Table(Facts):
     references: dict[str, str] | None = Field(default=None, min_length=1, max_length=1)
     public: bool = False
     one_row_per_person: bool = False
-    unit: Literal["person", "value", "edge"] = "person"
+    unit: Literal["person", "value", "edge", "replace"] = "person"
     budget: Budget | None = None
     csv: TextFormat = Field(default_factory=TextFormat)
     sheet: str | None = None
@@ -241,11 +255,16 @@ class Table(Facts):
             raise ValueError(f"the person column {self.person!r} must have type int or text")
         if self.apart != (self.budget is not None):
             raise ValueError(
-                'a table has a budget of its own just when it has a weaker unit: give both unit = "value" or "edge" '
-                "and budget = { epsilon = 1, delta = 1e-6 }, or neither"
+                'a table has a budget of its own just when it has a weaker unit: give both unit = "value", "edge" '
+                'or "replace" and budget = { epsilon = 1, delta = 1e-6 }, or neither'
             )
         if self.apart and (self.public or self.references):
             raise ValueError(f'a table with unit = "{self.unit}" is not public, and references no other')
+        if self.unit == "replace" and not (self.person_column and self.one_row_per_person):
+            raise ValueError(
+                'a table with unit = "replace" has person = "COLUMN", by which two owners match their people, and '
+                "one_row_per_person = true"
+            )
         _require_distinct(self.columns, "columns")
         return self
 
@@ -318,8 +337,8 @@ class Table(Facts):
 
 def protected(protection: dict[str, Any]) -> str:
     """Who a table's `protection` says is protected."""
-    if protection["unit"] != "person":
-        return f"one {protection['unit']}, NOT a person"
+    if weaker := WEAKER_UNITS.get(protection["unit"]):
+        return f"{weaker.protects}, NOT {weaker.omits}"
     if protection["references"]:
         return "the person of " + "".join(protection["references"].values())
     if isinstance(protection["person"], list):
@@ -447,14 +466,14 @@ class Catalog(Facts):
 
     def no_table(self, wanted: str, others: Iterable[str] = ()) -> str:
         if name := find_name(wanted, hidden := dict(self._out_of_sight)):
-            return _kept_for_its_release(name, hidden[name])
+            return kept_for_its_release(name, hidden[name])
         where = "in dpcloak.toml" if self._permitted is None else "that you may use"
         return f"There is no table {wanted} {where}. {choices_hint(wanted, [*self.nameable, *others])}"
 
     def private_table(self, wanted: object) -> str:
         """The name of the table that a user asked for."""
         if self.tables[name := self._protected_table(wanted)].is_graph:
-            raise Error(_kept_for_its_release(name, self.tables[name]))
+            raise Error(kept_for_its_release(name, self.tables[name]))
         return name
 
     def graph_table(self, wanted: object) -> str:
@@ -528,11 +547,11 @@ class Catalog(Facts):
         return _digest(facts + self.engine.timezone + self.engine.kind * self.engine.in_place)
 
 
-def _kept_for_its_release(name: str, table: Table) -> str:
-    why = f"protects one {table.unit}, not a person" if table.apart else "has two people in each row"
-    return (
-        f"The table {name} {why}, so only `release {'graph' if table.is_graph else 'vectors'}` can read it."
-    )
+def kept_for_its_release(name: str, table: Table) -> str:
+    why, reader = "has two people in each row", "graph"
+    if weaker := WEAKER_UNITS.get(table.unit):
+        why, reader = f"protects {weaker.protects}, not {weaker.omits}", weaker.reader
+    return f"The table {name} {why}, so only `{'dpcloak' if reader == 'joint' else 'release'} {reader}` can read it."
 
 
 def _require_distinct(names: Iterable[str], what: str) -> None:

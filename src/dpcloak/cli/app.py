@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import dpcloak
-from dpcloak.cli import allowances, asking, books, graphs, local, models, release_kinds, releasing, serving
+from dpcloak.cli import (
+    allowances,
+    asking,
+    books,
+    clusters,
+    graphs,
+    local,
+    models,
+    release_kinds,
+    releasing,
+    serving,
+)
 from dpcloak.cli.options import (
     DateFormat,
     DecimalMark,
@@ -214,11 +225,12 @@ app.command()(asking.describe)
 app.add_typer(releasing.app, name="release")
 app.add_typer(release_kinds.live, name="live")
 app.add_typer(local.app, name="local")
+app.add_typer(clusters.joint, name="joint")
 app.command()(serving.serve)
 app.add_typer(serving.analyst, name="analyst")
 app.command()(serving.publish)
 app.command("owner-token")(serving.owner_token)
-for command in (graphs.graph, models.model, models.images):
+for command in (clusters.clusters, graphs.graph, models.model, models.images):
     releasing.app.command()(command)
 app.command()(models.predict)
 app.command()(releasing.sample)

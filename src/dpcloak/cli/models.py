@@ -103,7 +103,7 @@ def predict(
     folder: FolderOption = None,
     style: FormatOption = None,
 ) -> None:
-    """Apply a released model to rows of your own. This is free, and the rows are not protected."""
+    """Apply a model or clusters to rows of your own. This is free, and the rows are not protected."""
     with opened(folder) as workspace:
         from dpcloak.owner.predicting import predictions
 

@@ -83,10 +83,11 @@ def release(
     **options: Any,
 ) -> None:
     """`options` are a command's other parameters, under the names that the library has for them."""
-    from dpcloak.cli.answers import print_price
     from dpcloak.cli.explanation import print_release_explanation
 
-    files = {name: options.pop(name) for name in ("out", "plot", "points", "report") if name in options}
+    files: dict[str, Any] = {
+        name: options.pop(name) for name in ("out", "plot", "points", "report") if name in options
+    }
     with opened(folder) as workspace:
         if explain:
             return print_release_explanation(workspace.explain_release(kind, table, **options), style)
@@ -97,20 +98,30 @@ def release(
             if kind == "model" or options.get("method") in ("dpgan", "imdpgan"):
                 note("Stopped. Repeat this command as it is to go on: it is charged only once.")
             raise
-        too_wide = kind == "graph" and not style and made.table.num_columns > _MOST_GRAPH_COLUMNS
-        print_release(made, style, with_rows=not any(files.values()) and not too_wide)
-        if too_wide and not files["out"]:
-            note(f"Write the vectors, free: dpcloak ledger show {made.receipt.id} --out FILE")
-        print_price(workspace, made.receipt)
-        if kind in ("synthetic", "histogram", "map") or made.method == "moments":
-            note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
-        if kind == "images":
-            note(f"More images are free: dpcloak sample {made.receipt.id} --rows N --out FILE.zip")
-        if kind == "model":
-            note(f"Using it is free: dpcloak predict {files['out'] or made.receipt.id} FILE")
+        print_outcome(workspace, kind, made, files, style)
         if options.get("live") and (about := made.to_dict())["closed_steps"] < about["steps"]:
             note("New steps are published by each `load`. Run this command again to fetch them, free.")
         return None
+
+
+def print_outcome(workspace: Any, kind: str, made: Any, files: dict[str, Any], style: Format | None) -> None:
+    """The release, its price, and what can be done with it for free."""
+    from dpcloak.cli.answers import print_price
+
+    too_wide = kind == "graph" and not style and made.table.num_columns > _MOST_GRAPH_COLUMNS
+    written = files["out"] if kind == "clusters" else any(files.values())
+    print_release(made, style, with_rows=not written and not too_wide)
+    if too_wide and not files["out"]:
+        note(f"Write the vectors, free: dpcloak ledger show {made.receipt.id} --out FILE")
+    print_price(workspace, made.receipt)
+    if kind in ("synthetic", "histogram", "map") or made.method == "moments":
+        note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
+    if kind == "images":
+        note(f"More images are free: dpcloak sample {made.receipt.id} --rows N --out FILE.zip")
+    if kind == "model":
+        note(f"Using it is free: dpcloak predict {files['out'] or made.receipt.id} FILE")
+    if kind == "clusters":
+        note(f"Labelling rows is free: dpcloak predict {made.receipt.id} FILE")
 
 
 def print_release(release: Any, style: Format | None, *, with_rows: bool = False) -> None:

@@ -12,18 +12,20 @@ from typing import Any, Protocol, TypeVar
 from dpcloak import answer as stored
 from dpcloak.answer import CLIPPING_NOTE, Answer, Receipt
 from dpcloak.catalog.model import name_key
-from dpcloak.curator.session import Session
+from dpcloak.curator.session import Session, known_person
 from dpcloak.engines import sources
 from dpcloak.engines.made_up import made_up
 from dpcloak.engines.public import PublicTables
 from dpcloak.engines.reader import Asked, Source
+from dpcloak.engines.roster import roster_of
 from dpcloak.engines.running import Usage
 from dpcloak.engines.shards import LoadedSource
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.ledger.entries import Load, State, canonical, digest, now
-from dpcloak.ledger.ledger import Ledger
+from dpcloak.ledger.ledger import Ledger, require_affordable
 from dpcloak.plan.price import Account, Terms
+from dpcloak.plan.relation import Relation
 from dpcloak.privacy.plain import in_plain_words, not_covered
 
 Method = Callable[[Session], list[Answer]]
@@ -35,6 +37,8 @@ _UNIT_NOTE = (
 _WEAKER_NOTES = {
     "value": "Protects ONE VALUE of one row, not a person. The number of rows is public, and a row may be recognised "
     "by its other values. Protecting k values together takes k times the ε, and more δ.",
+    "replace": "Protects the VALUES of a person who is known to take part, not whether they do. The other owner "
+    "knows who takes part, and is trusted to follow the protocol.",
     "edge": "Protects ONE EDGE, not a person. The nodes are public, and a node's edges as a whole are not hidden. "
     "Protecting k edges together takes k times the ε, and more δ.",
 }
@@ -102,6 +106,15 @@ class Curator:
             "allowance": self.allowance,
             "affordable": not closed and self.account.left.covers(cost),
         }
+
+    def require_affordable(self, terms: Terms) -> None:
+        require_affordable(terms.cost, self.state, self.allowance, self._own_budget)
+
+    def roster(self, rows: Relation, asked: Asked) -> list[bytes]:
+        """Free, since it reads only the ids of a table whose people are known."""
+        with self.opened(asked, one_pass=True) as source:
+            person = known_person(source, rows)
+            return source.read(lambda reader: roster_of(sources.records_of(reader, rows, None), person))
 
     def replay_key(self, shape: object, price: object) -> str:
         """Names a request by public facts alone. Never by the data, whose changes would then show."""

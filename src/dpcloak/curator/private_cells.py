@@ -13,6 +13,7 @@ from dpcloak.curator import choices
 from dpcloak.curator.meter import Meter, Overdraft
 from dpcloak.curator.private_counts import PrivateCounts
 from dpcloak.curator.private_examples import PrivateExamples
+from dpcloak.curator.private_points import PrivatePoints
 from dpcloak.curator.private_records import PrivateRecords
 from dpcloak.curator.private_steps import Course, PrivateSteps, pay_for
 from dpcloak.curator.private_values import PrivateValues
@@ -24,10 +25,12 @@ from dpcloak.engines.reader import Reader
 from dpcloak.engines.running import Usage
 from dpcloak.engines.sources import records_of
 from dpcloak.engines.values import Values
+from dpcloak.engines.vectors import vectors_of
 from dpcloak.plan.cells import Bound, CellSpec, Norm, Peak, Statistic, Typical, WeightedNorm
 from dpcloak.plan.expression import Expr
 from dpcloak.plan.frames import Vector
 from dpcloak.plan.noisy import Noisy
+from dpcloak.plan.points import Extent
 from dpcloak.privacy.selection import KeySelection
 
 if TYPE_CHECKING:
@@ -77,6 +80,14 @@ class PrivateCells:
 
     def vectors(self, vector: Vector, cap: int) -> PrivateVectors:
         return PrivateVectors(records_of(self._reader, self.spec.rows, cap), vector, self._meter, cap)
+
+    def points(self, vector: Vector, extent: Extent, cap: int) -> PrivatePoints:
+        records = records_of(self._reader, self.spec.rows, cap)
+        return PrivatePoints(
+            lambda: ((extent.place(rows), own.to_numpy()) for rows, [own] in vectors_of(records, vector)),
+            self._meter,
+            cap,
+        )
 
     def examples(self, values: Sequence[Expr], encode: Encode, cap: int) -> PrivateExamples:
         return PrivateExamples(Examples.read(self._reader, self.spec.rows, values, encode), self._meter, cap)

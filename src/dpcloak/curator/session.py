@@ -8,12 +8,14 @@ import pyarrow as pa
 
 from dpcloak.answer import Receipt
 from dpcloak.catalog.model import Type
+from dpcloak.curator.halves import Half
 from dpcloak.curator.meter import Meter, Overdraft
 from dpcloak.curator.private_cells import PrivateCells
 from dpcloak.curator.private_graph import PrivateDegrees, PrivateEdges
 from dpcloak.curator.private_vectors import noisy_rows
 from dpcloak.engines.edges import Edges, edges_of
 from dpcloak.engines.reader import Source
+from dpcloak.engines.roster import rows_of_roster
 from dpcloak.engines.running import Usage
 from dpcloak.engines.sources import records_of
 from dpcloak.plan.cells import CellSpec
@@ -21,6 +23,7 @@ from dpcloak.plan.disjoint import are_disjoint
 from dpcloak.plan.expression import Expr
 from dpcloak.plan.frames import Frame, Vector
 from dpcloak.plan.noisy import Noisy
+from dpcloak.plan.points import Extent
 from dpcloak.plan.price import Lane, Terms
 from dpcloak.plan.relation import Relation, Scan, unfiltered
 
@@ -89,7 +92,31 @@ class Session:
             raise Overdraft(f"These are not the ends of edges in a table whose unit is one {unit}.")
         return self._source.read(lambda reader: edges_of(records_of(reader, rows, None), ends, nodes))
 
+    def with_half(
+        self,
+        rows: Relation,
+        vector: Vector,
+        extent: Extent,
+        roster: list[bytes],
+        use: Callable[[Half], _Result],
+    ) -> _Result:
+        """Likewise, on the values of these known people."""
+        person = known_person(self._source, rows)
+        values = self._source.read(
+            lambda reader: rows_of_roster(records_of(reader, rows, None), person, vector, roster)
+        )
+        result = use(Half(extent.place(values), self._meter))
+        self._steps += self._meter.steps
+        return result
+
     def receipt(self) -> Receipt:
         """With the steps since the last one."""
         steps, self._steps = self._steps, []
         return replace(self._blank, steps=steps, notes=list(self._blank.notes))
+
+
+def known_person(source: Source, rows: Relation) -> Type:
+    """The type of the ids, of a table whose owner has declared that who is in it is no secret."""
+    if not isinstance(rows, Scan) or (table := source.catalog.tables[rows.table]).unit != "replace":
+        raise Overdraft("Only a table whose unit is `replace` has people who are known.")
+    return table.columns[table.person_columns[0]].type

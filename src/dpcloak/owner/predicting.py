@@ -1,4 +1,4 @@
-"""Applying a released model to a user's file."""
+"""Applying a released model, or clusters, to a user's file."""
 
 import re
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from dpcloak.catalog.model import Column, Type, find_name
 from dpcloak.errors import Error, choices_hint
 from dpcloak.owner.destination import destination
 from dpcloak.owner.given import read_given
+from dpcloak.releases.clusters.release import Clusters
 from dpcloak.releases.files import TABLE_SUFFIXES, write_table
 from dpcloak.releases.model.release import Model
 
@@ -25,18 +26,20 @@ def predictions(
 ) -> tuple[pa.Table, list[str]]:
     """One for each of the file's rows, in its order, and notes on cells that could not be read."""
     model = fetch(name) if re.fullmatch(r"[0-9a-f]{16,32}", name) else Model.load(name)
-    if not isinstance(model, Model):
-        raise Error(f"{name} is another kind of release. Give one from `dpcloak release model`.")
+    if not isinstance(model, Model | Clusters):
+        raise Error(
+            f"{name} is another kind of release. Give one from `dpcloak release model` or `clusters`."
+        )
     path = out and destination(None, out, TABLE_SUFFIXES)
     if path and path == file.resolve():
         raise Error(f"{out} is the file with the rows. Write to another name.")
-    inputs, kept = model._inputs, [name.strip() for own in keep for name in own.split(",")]
-    columns = {
-        own: Column(type=Type.TEXT) for own in kept if not find_name(own, inputs.columns)
-    } | inputs.columns
+    needed = model._columns if isinstance(model, Clusters) else model._inputs.columns
+    kept = [name.strip() for own in keep for name in own.split(",")]
+    columns = {own: Column(type=Type.TEXT) for own in kept if not find_name(own, needed)} | needed
     rows, notes, others = read_given(file, columns, layout)
     table = model.predict(rows)
-    notes += inputs.strangers([rows[own].combine_chunks() for own in inputs.columns])
+    if isinstance(model, Model):
+        notes += model._inputs.strangers([rows[own].combine_chunks() for own in needed])
     for place, own in enumerate(kept):
         if not (found := find_name(own, rows.column_names)) or columns[found].shape:
             raise Error(f"{file.name} has no column {own} that can be kept. {choices_hint(own, others)}")

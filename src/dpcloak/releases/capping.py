@@ -10,6 +10,7 @@ from dpcloak.plan.cells import MAX_VALUE, Bound, CellColumn, Norm, Part, Peak, T
 from dpcloak.plan.noisy import Noisy
 from dpcloak.releases.wallet import Wallet
 from dpcloak.sql.measuring.locate import EVERYDAY_SIZE
+from dpcloak.sql.planning.measures import ALL_ROWS
 
 GRID_BITS = 20
 COUNTING = 0.02
@@ -100,6 +101,12 @@ def choose_cap(
     above = above if restoring else max(above, 1 / precision)
     peak = 1 if isinstance(column, Tally) else 8 * least
     return Capped(cap, people, above, peak, restoring, [FEW_PEOPLE] * (epsilon * people < _LEAST_EVIDENCE))
+
+
+def cap_for_means(cells: PrivateCells, wallet: Wallet) -> int:
+    """Scaling a person down moves a mean only as far as their rows differ from the others'."""
+    rows = cells.changed(columns=(ALL_ROWS,))
+    return math.floor(choose_cap(rows, wallet, 1, math.inf, restores=False, most_clipped=0.5).cap)
 
 
 def _restoring(least_error: float, order: int) -> float:

@@ -17,6 +17,7 @@ from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.errors import Error
 from dpcloak.plan.coding import Leaves
 from dpcloak.plan.expression import Expr
+from dpcloak.plan.noisy import Floats
 from dpcloak.plan.price import Offer
 from dpcloak.releases.axes import DAY, Axis, Listed, Ranged, place_of
 from dpcloak.releases.options import split_items, whole
@@ -130,6 +131,22 @@ class Domain:
             .combine_chunks()
             .drop_null()
         )
+
+
+def number_ranges(subject: Subject, cells: PrivateCells, wallet: Wallet) -> tuple[Floats, Floats, list[str]]:
+    """The low and the high end of each of the subject's columns, and warnings."""
+    facts = {name: subject.table.columns[name] for name in subject.values}
+    ends = {name: (own.min, own.max) for name, own in facts.items()}
+    unknown, lost = [name for name, own in ends.items() if None in own], list[str]()
+    for name in unknown:
+        found = _range_of(facts[name], subject.values[name], cells, wallet, _RANGE_PASS / len(unknown))
+        ends[name], lost = found or _guessed(facts[name]), lost + [name] * (not found)
+    low, high = np.array([*ends.values()], np.float64).T
+    warning = (
+        f"Too few people to find the range of {', '.join(lost[:9])} at this price, so the result means little. "
+        "Declare each `min` and `max` in dpcloak.toml."
+    )
+    return low, np.where(high > low, high, low + np.maximum(np.abs(low) * 1e-9, 1)), [warning] * bool(lost)
 
 
 def _has_range(facts: Column) -> bool:

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from dpcloak.catalog.model import find_name
+import pyarrow as pa
+
+from dpcloak.catalog.model import Column, find_name
+from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.errors import Error, choices_hint
 
 MAX_ROWS = 10**9
@@ -54,3 +57,22 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     while find_name(name, taken):
         name += "_"
     return name
+
+
+def typed_rows(rows: Any, columns: dict[str, Column]) -> pa.Table:
+    """The user's own rows, to which a release is applied."""
+    try:
+        table = pa.table(rows)
+    except (TypeError, ValueError, pa.ArrowException) as problem:
+        raise Error(f"Give the rows as a pandas, Polars or Arrow table: {str(problem)[:200]}") from None
+    if missing := [name for name in columns if not find_name(name, table.column_names)]:
+        raise Error(f"This needs the columns {', '.join(missing)}. Add them; a value may be missing.")
+    typed = {}
+    for name, facts in columns.items():
+        try:
+            typed[name] = table[find_name(name, table.column_names)].cast(
+                ARROW_TYPES[facts.type], safe=facts.type == "int"
+            )
+        except pa.ArrowException as problem:
+            raise Error(f"The column {name} must be of type {facts.type}: {str(problem)[:200]}") from None
+    return pa.table(typed)

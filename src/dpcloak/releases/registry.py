@@ -74,6 +74,10 @@ _REFERENCES = {
         "compressed-sensing": "Li, Zhang, Winslett and Yang 2011, Compressive Mechanism",
         "dppro": "After Xu, Ren, Zhang, Qin and Ren 2017, DPPro",
     },
+    "clusters": {
+        "lloyd": "After Blum, Dwork, McSherry and Nissim 2005, Practical Privacy: The SuLQ Framework",
+        "joint": "After Mazzone and others 2025, Privacy-Preserving Vertical K-Means Clustering",
+    },
     "model": {"auto": _DP_SGD, "linear": _DP_SGD, "mlp": _DP_SGD},
     "images": {
         "mixture": "After Dwork, Talwar, Thakurta and Zhang 2014, Analyze Gauss",
@@ -88,7 +92,7 @@ _REFERENCES = {
         "degrees": "After Day, Li and Lyu 2016, Publishing Graph Degree Distribution with Node Differential Privacy",
     },
 }
-_WEAKER_UNITS = {("vectors", "dppro"): "value"} | {
+_WEAKER_UNITS = {("vectors", "dppro"): "value", ("clusters", "joint"): "replace"} | {
     ("graph", own): "edge" for own in ("auto", "spectral", "ppgd")
 }
 METHODS = tuple(

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from dpcloak.answer import Answer
+from dpcloak.catalog.model import WEAKER_UNITS, kept_for_its_release
 from dpcloak.curator.curator import Curator
 from dpcloak.errors import Error, choices_hint
 from dpcloak.plan.price import Offer
@@ -16,9 +17,9 @@ from dpcloak.releases.stored import kind_of
 
 _PRICE = ("epsilon", "delta", "share", "allowance")
 _RESULTS = {"synthetic": "SyntheticTable"} | {
-    kind: kind.title() for kind in ("histogram", "map", "series", "vectors", "graph", "model", "images")
+    kind: kind.title()
+    for kind in ("histogram", "map", "series", "vectors", "clusters", "graph", "model", "images")
 }
-_READER_OF_UNIT = {"value": "vectors", "edge": "graph"}
 
 
 def _result(kind: str) -> type[Release]:
@@ -41,7 +42,7 @@ def checked(curator: Curator, kind: str, table: str, options: Mapping[str, Any])
     module = import_module(f"dpcloak.releases.{kind}.run")
     options = {name: own for name, own in options.items() if name != "method"}
     order: Callable[..., Order] = module.order
-    return order(curator, table, method.name, *_parsed(curator, kind, module.Settings, options))
+    return order(curator, table, method.name, *parsed(curator, kind, module.Settings, options))
 
 
 def own_training(curator: Curator, module: object, table: str, options: Mapping[str, Any]) -> Order:
@@ -51,10 +52,10 @@ def own_training(curator: Curator, module: object, table: str, options: Mapping[
     require_training()
     from dpcloak.releases.model import own
 
-    return own.order(curator, module, table, *_parsed(curator, "model", own.Settings, options))
+    return own.order(curator, module, table, *parsed(curator, "model", own.Settings, options))
 
 
-def _parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, Any]) -> tuple[Offer, Any]:
+def parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, Any]) -> tuple[Offer, Any]:
     known = [*_PRICE, *(field.name for field in fields(settings))]
     if unknown := sorted(options.keys() - known):
         raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], known)}")
@@ -62,12 +63,8 @@ def _parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, An
     if (epsilon is None) == (share is None):
         raise Error("Give one price: --epsilon E, such as 1, or --share S, such as 0.5.")
     catalog = curator.snapshot.catalog
-    if (apart := catalog.table_apart) and kind != (
-        reader := _READER_OF_UNIT[unit := catalog.tables[apart].unit]
-    ):
-        raise Error(
-            f"The table {apart} protects one {unit}, not a person, so only `release {reader}` can read it."
-        )
+    if (apart := catalog.table_apart) and kind != WEAKER_UNITS[catalog.tables[apart].unit].reader:
+        raise Error(kept_for_its_release(apart, catalog.tables[apart]))
     given = settings(**{k: v for k, v in options.items() if k not in _PRICE and v is not None})
     return Offer.checked(curator.account, epsilon, delta, share), given
 

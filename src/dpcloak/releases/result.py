@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from dpcloak.answer import CONFIDENCE, Answer, Tabular, price_line, price_text
+from dpcloak.catalog.model import WEAKER_UNITS
 from dpcloak.errors import Error
 from dpcloak.pages import PICTURE_SUFFIXES
 from dpcloak.plan.noisy import Floats
@@ -133,7 +134,8 @@ class Stored(Release):
     def _caption(self, uncertainty: str) -> str:
         receipt = self.receipt
         price = price_text(receipt.epsilon, receipt.delta, receipt.rho, None)
-        return f"{uncertainty} Method {self.method}, {price}, protecting one {receipt.unit}."
+        unit = WEAKER_UNITS[receipt.unit].protects if receipt.unit in WEAKER_UNITS else "one person"
+        return f"{uncertainty} Method {self.method}, {price}, protecting {unit}."
 
 
 class Measured(Stored):

@@ -11,11 +11,10 @@ import pyarrow as pa
 from scipy.special import softmax
 
 from dpcloak.answer import Answer, Receipt
-from dpcloak.catalog.model import Column, find_name
-from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.errors import Error, require_extra
 from dpcloak.output import replacing
 from dpcloak.releases.model.inputs import FromImage, Inputs, encoded, inputs_from
+from dpcloak.releases.options import typed_rows
 from dpcloak.releases.result import Estimate, FilePath, Progress, Stored
 from dpcloak.releases.stored import Findings
 from dpcloak.releases.training.features import Categories, feature_from
@@ -68,7 +67,9 @@ class Model(Stored):
         inputs = self._inputs
         given = self._images(inputs, rows) if isinstance(inputs, FromImage) else None
         table = (
-            pa.table([given], names=[*inputs.columns]) if given is not None else _typed(rows, inputs.columns)
+            pa.table([given], names=[*inputs.columns])
+            if given is not None
+            else typed_rows(rows, inputs.columns)
         )
         table = pa.table(inputs.respelled(table.combine_chunks().columns), table.column_names)
         starts = range(0, max(len(table), 1), _ROWS_A_BATCH)
@@ -160,21 +161,3 @@ class Model(Stored):
             "target": about["target"]["name"],
             "method": self.method,
         }
-
-
-def _typed(rows: Any, columns: dict[str, Column]) -> pa.Table:
-    try:
-        table = pa.table(rows)
-    except (TypeError, ValueError, pa.ArrowException) as problem:
-        raise Error(f"Give the rows as a pandas, Polars or Arrow table: {str(problem)[:200]}") from None
-    if missing := [name for name in columns if not find_name(name, table.column_names)]:
-        raise Error(f"The model needs the columns {', '.join(missing)}. Add them; a value may be missing.")
-    typed = {}
-    for name, facts in columns.items():
-        try:
-            typed[name] = table[find_name(name, table.column_names)].cast(
-                ARROW_TYPES[facts.type], safe=facts.type == "int"
-            )
-        except pa.ArrowException as problem:
-            raise Error(f"The column {name} must be of type {facts.type}: {str(problem)[:200]}") from None
-    return pa.table(typed)

@@ -18,7 +18,6 @@ from dpcloak.releases.stored import Findings
 from dpcloak.releases.subject import Subject
 from dpcloak.releases.vectors.recovery import nearest_covariance, recovered
 from dpcloak.releases.wallet import Wallet
-from dpcloak.sql.planning.measures import ALL_ROWS
 
 _MISSING, _PRECISION = 0.03, 4
 _SIZES, _COUNT, _FIRST_MEAN, _MEAN = 0.15, 0.02, 0.08, 0.25
@@ -99,13 +98,8 @@ class _Rows:
 
     @classmethod
     def found(cls, cells: PrivateCells, subject: Subject, space: Space, progress: Progress) -> "_Rows":
-        wallet, cap, warnings = Wallet(), subject.max_rows, list[str]()
-        if cap is None:
-            # Scaling a person down moves a mean only as far as their rows differ from the others'.
-            capped = capping.choose_cap(
-                cells.changed(columns=(ALL_ROWS,)), wallet, 1, math.inf, restores=False, most_clipped=0.5
-            )
-            cap = math.floor(capped.cap)
+        wallet, warnings = Wallet(), list[str]()
+        cap = subject.max_rows or capping.cap_for_means(cells, wallet)
         vectors, low, high = cells.vectors(space.vector, cap), space.low, space.high
         count = vectors.count(wallet.take(_COUNT), "rows within the caps")
         if np.isnan(high - low).any():

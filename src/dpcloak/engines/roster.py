@@ -1,0 +1,43 @@
+"""A table's people in an order that two owners reach alone, and their values in that order."""
+
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpcloak.catalog.model import Type
+from dpcloak.engines.reader import BATCH
+from dpcloak.engines.records import Records
+from dpcloak.engines.vectors import vectors_of
+from dpcloak.errors import Error
+from dpcloak.plan.expression import PERSON, Expr
+from dpcloak.plan.frames import Vector
+from dpcloak.plan.noisy import Floats
+
+MAX_PEOPLE = 2**21
+
+
+def _hashed(people: pa.Array) -> list[bytes]:
+    """As text, so that one owner's 7 is the other's "7"."""
+    return [
+        hashlib.sha256(own).digest()[:16] for own in people.cast(pa.string()).cast(pa.binary()).to_pylist()
+    ]
+
+
+def roster_of(records: Records, person: Type) -> list[bytes]:
+    """Sorted by hash, which makes any stretch of them a fair sample."""
+    found: set[bytes] = set()
+    for people, _ in records.stream([Expr(PERSON, person)], BATCH):
+        found.update(_hashed(people))
+        if len(found) > MAX_PEOPLE:
+            raise Error(f"A joint run takes up to {MAX_PEOPLE:,} people. Agree on a sample of them.")
+    return sorted(found)
+
+
+def rows_of_roster(records: Records, person: Type, vector: Vector, roster: list[bytes]) -> Floats:
+    """If a table has changed since, a person who left has no values, and one who came is left out."""
+    known, found = pa.array(roster, pa.binary()), np.full((len(roster) + 1, vector.length), np.nan)
+    for rows, [people, _] in vectors_of(records, vector, Expr(PERSON, person)):
+        found[pc.index_in(pa.array(_hashed(people), pa.binary()), known).fill_null(-1).to_numpy()] = rows
+    return found[:-1]

@@ -1,0 +1,1 @@
+"""Two owners with different columns about the same people find clusters together."""

@@ -1,0 +1,58 @@
+"""A private start for two owners: each finds landmarks in its own columns, and they count the people at each pair.
+
+After Li, Wang and Li 2023, Differentially Private Vertical Federated Clustering.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcloak.curator.private_points import PrivatePoints
+from dpcloak.joint.agreement import ALONE, Agreement
+from dpcloak.joint.channel import malformed
+from dpcloak.joint.messages import Landmarks, shaped
+from dpcloak.plan.noisy import Floats
+from dpcloak.plan.points import Ball
+from dpcloak.releases.clusters.growing import grown
+from dpcloak.releases.clusters.lloyd import CLEAR, Groups
+from dpcloak.releases.clusters.merging import merged
+from dpcloak.releases.result import Progress
+
+_REACH, _OVERSAMPLING = 3, 4
+
+
+def landmarks(points: PrivatePoints, agreed: Agreement, progress: Progress, *, host: bool) -> Landmarks:
+    """With a ball that holds nearly everybody. Noise grows with it, and ranges are often far wider than the values."""
+    corner, most = agreed.extent_of(host=host).far_corner, agreed.landmarks
+    found = grown(points, corner, agreed.host.people, range(most, _OVERSAMPLING * most + 1), ALONE, progress)
+    reaches = _REACH * found.spreads
+    low = np.maximum((found.centres - reaches[:, None]).min(axis=0), 0)
+    high = np.minimum((found.centres + reaches[:, None]).max(axis=0), corner)
+    centre = (low + high) / 2
+    farthest = (np.linalg.norm(found.centres - centre, axis=1) + reaches).max()
+    return Landmarks(
+        places=merged(found, min(most, len(found))).centres.tolist(),
+        centre=centre.tolist(),
+        radius=float(max(min(farthest, np.linalg.norm(high - centre)), 1)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    places: Floats
+    ball: Ball
+
+    @classmethod
+    def of(cls, said: Landmarks, agreed: Agreement, *, host: bool) -> "Side":
+        corner = agreed.extent_of(host=host).far_corner
+        if not 0 < len(said.places) <= agreed.landmarks:
+            raise malformed()
+        places, centre = shaped(said.places, len(said.places), len(corner)), shaped(said.centre, len(corner))
+        return cls(np.clip(places, 0, corner), Ball(np.clip(centre, 0, corner), said.radius))
+
+
+def start(host: Side, guest: Side, counts: Floats, deviation: float, k: int) -> Groups:
+    pairs = np.array([[*first, *second] for first in host.places for second in guest.places])
+    kept = np.argsort(-counts, kind="stable")[: max((counts > CLEAR * deviation).sum(), 1)]
+    spreads = np.full(len(kept), np.hypot(host.ball.radius, guest.ball.radius) / k)
+    return merged(Groups.unmeasured(pairs[kept], counts[kept], spreads), k)
