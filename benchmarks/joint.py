@@ -62,7 +62,14 @@ def row(name: str, points: np.ndarray) -> list:
             sys.exit(said + sides[1].stderr.read())
         centres = np.array(json.load(host.stdout)["rows"])[:, 1:3]
     best, sent = plain_loss(points, K), re.findall(r"Sent (\d+) MB and received (\d+) MB", said)[0]
-    return [name, f"{loss(points, centres) / best:.3f}", perturbed_loss(points) / best, seconds, *sent, *peaks]
+    return [
+        name,
+        f"{loss(points, centres) / best:.3f}",
+        perturbed_loss(points) / best,
+        seconds,
+        *sent,
+        *peaks,
+    ]
 
 
 if __name__ == "__main__":
@@ -72,5 +79,6 @@ if __name__ == "__main__":
     cases = {"Birch1": points_of(parser.parse_args().data, "birch1"), "Blobs": blobs()}
     sizes = ["Host sends, MB", "Guest sends, MB", "Host's peak, MB", "Guest's peak, MB"]
     print_table(
-        ["Data", "Loss", "Loss with a perturbed column", "Seconds", *sizes], (row(*own) for own in cases.items())
+        ["Data", "Loss", "Loss with a perturbed column", "Seconds", *sizes],
+        (row(*own) for own in cases.items()),
     )

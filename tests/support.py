@@ -163,10 +163,10 @@ def make_mall(folder, tables, *, on=None, **settings):
     return workspace
 
 
-def protect_values(workspace, table="t", budget="epsilon = 1e9, delta = 0.1"):
+def protect_values(workspace, table="t", budget="epsilon = 1e9, delta = 0.1", unit="value"):
     """Give the table the weaker unit, as its owner would."""
     edit_catalog(
-        workspace, f"[tables.{table}]\n", f'[tables.{table}]\nunit = "value"\nbudget = {{ {budget} }}\n'
+        workspace, f"[tables.{table}]\n", f'[tables.{table}]\nunit = "{unit}"\nbudget = {{ {budget} }}\n'
     )
     workspace.amend_ledger()
     workspace.load()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 import pyarrow as pa
 import pytest
+from harness import owners
 from harness.people import CROWDED, HEAVY
 from harness.releases import options_for, released
 from harness.replay import check_neighbours
@@ -34,6 +35,7 @@ REQUESTS = [
     ("series", "gaussian", {"time": "seen", "value": "spend", "by": "member", "timezone": "Europe/Zurich"}),
     ("series", "fast", {"every": "month"}),
     ("vectors", "moments", {"columns": "spend,units"}),
+    ("clusters", "lloyd", {"columns": "spend,units", "k": 2}),
 ]
 each_request = pytest.mark.parametrize(
     ("kind", "name", "options"), REQUESTS, ids=[f"{k}-{n}" for k, n, _ in REQUESTS]
@@ -106,3 +108,11 @@ def test_a_model_is_trained_on_rows_that_stay_in_place(site, tmp_path):
     options = {"target": "member", "columns": "region,units", "where": "member = (units > 4)", "steps": 60}
     model = workspace.release("model", "t", epsilon=50, delta=1e-5, **options)
     assert (model.predict(rows)["prediction"].to_numpy() == (rows["units"].to_numpy() > 4)).mean() > 0.95
+
+
+def test_a_joint_run_reads_its_people_in_place(site, tmp_path):
+    x, y = owners.blobs([[20, 20], [80, 80]], 2000)
+    pair = owners.owner(tmp_path / "a", {"x": x}), owners.owner(tmp_path / "b", {"y": y}, on=site)
+    with owners.in_the_clear():
+        found = owners.together(*pair, {"k": 2, "epsilon": 20})[1]
+    assert np.sort(found.centres, axis=0) == pytest.approx(np.array([[20, 20], [80, 80]]), abs=1)

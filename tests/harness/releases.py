@@ -11,6 +11,7 @@ _BY_KIND = {
     "map": {"lat": "tip", "lon": "points", "box": "-10,-50,10,180", "bins": 16},
     "series": {"time": "day"},
     "vectors": {},
+    "clusters": {"k": 3},
 }
 _BY_METHOD = {"spatial": {"by": "units"}, "onthemap": {"to_lat": "units", "to_lon": "spend", "bins": 4}}
 

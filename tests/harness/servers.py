@@ -128,3 +128,13 @@ def served(folder, *flags, port=None):
     command = [sys.executable, "-m", "dpcloak", "serve", "-w", folder, "--port", str(port), *flags]
     with running(command, Path(folder, "server.log"), "Serving at") as process:
         yield f"{'https' if '--tls-cert' in flags else 'http'}://{LOOPBACK}:{port}", process
+
+
+def certificate(folder):
+    """One for this machine that signs itself, and its key."""
+    if not shutil.which("openssl"):
+        missing("OpenSSL")
+    files = folder / "cert.pem", folder / "key.pem"
+    command = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{LOOPBACK}"
+    subprocess.run([*command.split(), "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
+    return files

@@ -100,6 +100,7 @@ def test_likewise_under_zcdp(allowed, method):
             for name in ("auto", "gaussian", "spatial", "running-total")
         ),
         ("vectors", "moments", {"dimensions": 2}),
+        ("clusters", "lloyd", {"columns": "spend,tip", "same_units": True, "where": "member", "max_rows": 2}),
     ],
 )
 @pytest.mark.parametrize("epsilon", [1, 300])

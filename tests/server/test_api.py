@@ -3,9 +3,7 @@
 import itertools
 import json
 import os
-import shutil
 import signal
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -300,27 +298,7 @@ def test_a_restored_ledger_lets_no_old_token_in(create, tmp_path):
 
 
 def test_it_serves_tls(create, tmp_path, monkeypatch):
-    if not shutil.which("openssl"):
-        servers.missing("OpenSSL")
-    workspace, files = create([{"person": 1}]), [tmp_path / "cert.pem", tmp_path / "key.pem"]
-    names = ["-subj", "/CN=test", "-addext", f"subjectAltName=IP:{servers.LOOPBACK}"]
-    subprocess.run(
-        [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-out",
-            files[0],
-            "-keyout",
-            files[1],
-            *names,
-        ],
-        check=True,
-        capture_output=True,
-    )
+    workspace, files = create([{"person": 1}]), servers.certificate(tmp_path)
     token = workspace.analysts.add("ann", epsilon=1)
     with servers.served(folder_of(workspace), "--tls-cert", files[0], "--tls-key", files[1]) as (url, _):
         with pytest.raises(Error, match="CERTIFICATE_VERIFY_FAILED"):

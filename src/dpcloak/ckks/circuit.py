@@ -76,7 +76,10 @@ class Circuit:
         for value in values:
             if isinstance(value, np.ndarray):
                 # One imaginary part, which no total sees, so that values of zero are not refused.
-                action, own = "multiply_plain", self.scheme.encoded([complex(value[0], 1), *value[1:].tolist()], 1)
+                action, own = (
+                    "multiply_plain",
+                    self.scheme.encoded([complex(value[0], 1), *value[1:].tolist()], 1),
+                )
             else:
                 action, own = "multiply", self._lowered(value, 1)
             for weight in weights:

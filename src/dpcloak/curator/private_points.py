@@ -19,8 +19,8 @@ from dpcloak.plan.noisy import Floats, Noisy
 from dpcloak.plan.points import Tally, nearest
 from dpcloak.privacy.deviations import Whole
 
-_SIZES, _DISTANCES = Fraction(1, 4), Fraction(1, 8)
-OFFSETS = 1 - _SIZES - _DISTANCES
+SIZES, _DISTANCES = Fraction(1, 4), Fraction(1, 8)
+OFFSETS = 1 - SIZES - _DISTANCES
 """The parts of a tally's share."""
 Batches = Callable[[], Iterable[tuple[Floats, Whole]]]
 """At most 2^16 points at a time, with their weights."""
@@ -60,7 +60,7 @@ class PrivatePoints:
             scales = full / np.maximum(lengths, reaches[found])
             for place, own in enumerate([full, lengths * scales, *(offsets.T * scales)]):
                 exact[:, place] += np.bincount(found, np.trunc(own), len(centres)).astype(np.int64)
-        sizes = self._noisy(exact[:, 0], 1, share * _SIZES, f"sizes, {purpose}")
+        sizes = self._noisy(exact[:, 0], 1, share * SIZES, f"sizes, {purpose}")
         distances = self._noisy(exact[:, 1], 1, share * _DISTANCES, f"spreads, {purpose}")
         sums = self._noisy(exact[:, 2:], centres.shape[1], share * OFFSETS, f"centres, {purpose}")
         return Tally(

@@ -24,7 +24,7 @@ from dpcloak.releases.options import unused_name
 ALONE, GRID = Fraction(1, 5), Fraction(1, 5)
 """Shares of the price: for an owner's landmarks, and for counting the people at each pair of them."""
 _USUAL_ROUNDS, _EARLY_NOISE = 4, 0.02
-_MOST_LANDMARKS, _CELL_SIGNAL = 24, 2
+_MOST_LANDMARKS, _CELL_SIGNAL, _ALONE_SIGNAL = 24, 2, 24
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,16 @@ class Agreement:
     def people_in(self, blocks: int) -> int:
         return min(blocks * SLOTS, self.host.people)
 
+    @cached_property
+    def sees_clusters_alone(self) -> bool:
+        """Whether an owner's own first step, with its share, is sure not to overlook a usual cluster."""
+        return self.host.people > _ALONE_SIGNAL * self.k * self.terms.allotment.deviation(ALONE / 12)
+
+    @property
+    def finds_landmarks(self) -> bool:
+        """Otherwise an even lattice, which is free, serves better."""
+        return self.sees_clusters_alone or max(len(self.host.columns), len(self.guest.columns)) > 2
+
     def _round(self, number: int, share: Fraction, blocks: int) -> Step:
         columns = len(self.names)
         noise = round_noise(self.terms.allotment, share, blocks, self.k, columns)
@@ -139,7 +149,7 @@ class Agreement:
 
     @cached_property
     def shares(self) -> list[Fraction]:
-        total = 1 - ALONE - GRID
+        total = 1 - ALONE * self.finds_landmarks - GRID
         usual = lloyd.rounds_for(self._people_for(total, 1) / self.host.people, _USUAL_ROUNDS)
         return lloyd.round_shares(total, self.host.rounds or usual)
 
@@ -169,4 +179,4 @@ class Agreement:
 
     @property
     def plan(self) -> list[int]:
-        return [len(self.rounds), self.early_blocks, self.landmarks]
+        return [len(self.rounds), self.early_blocks, self.landmarks, int(self.finds_landmarks)]

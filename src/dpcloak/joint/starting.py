@@ -13,7 +13,7 @@ from dpcloak.joint.channel import malformed
 from dpcloak.joint.messages import Landmarks, shaped
 from dpcloak.plan.noisy import Floats
 from dpcloak.plan.points import Ball
-from dpcloak.releases.clusters.growing import grown
+from dpcloak.releases.clusters.growing import grown, lattice
 from dpcloak.releases.clusters.lloyd import CLEAR, Groups
 from dpcloak.releases.clusters.merging import merged
 from dpcloak.releases.result import Progress
@@ -24,17 +24,25 @@ _REACH, _OVERSAMPLING = 3, 4
 def landmarks(points: PrivatePoints, agreed: Agreement, progress: Progress, *, host: bool) -> Landmarks:
     """With a ball that holds nearly everybody. Noise grows with it, and ranges are often far wider than the values."""
     corner, most = agreed.extent_of(host=host).far_corner, agreed.landmarks
-    found = grown(points, corner, agreed.host.people, range(most, _OVERSAMPLING * most + 1), ALONE, progress)
-    reaches = _REACH * found.spreads
-    low = np.maximum((found.centres - reaches[:, None]).min(axis=0), 0)
-    high = np.minimum((found.centres + reaches[:, None]).max(axis=0), corner)
+    ball = Ball(corner / 2, float(np.linalg.norm(corner) / 2))
+    if agreed.finds_landmarks:
+        found = grown(
+            points, corner, agreed.host.people, range(most, _OVERSAMPLING * most + 1), ALONE, progress
+        )
+        ball = _around(found, corner) if agreed.sees_clusters_alone else ball
+    else:
+        found = lattice(corner, most)
+    places = merged(found, min(most, len(found))).centres
+    return Landmarks(places=places.tolist(), centre=ball.centre.tolist(), radius=max(ball.radius, 1))
+
+
+def _around(groups: Groups, corner: Floats) -> Ball:
+    reaches = _REACH * groups.spreads
+    low = np.maximum((groups.centres - reaches[:, None]).min(axis=0), 0)
+    high = np.minimum((groups.centres + reaches[:, None]).max(axis=0), corner)
     centre = (low + high) / 2
-    farthest = (np.linalg.norm(found.centres - centre, axis=1) + reaches).max()
-    return Landmarks(
-        places=merged(found, min(most, len(found))).centres.tolist(),
-        centre=centre.tolist(),
-        radius=float(max(min(farthest, np.linalg.norm(high - centre)), 1)),
-    )
+    farthest = (np.linalg.norm(groups.centres - centre, axis=1) + reaches).max()
+    return Ball(centre, float(min(farthest, np.linalg.norm(high - centre))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from dpcloak.releases.wallet import Wallet
 from dpcloak.sql.planning.planner import MAX_KEYS_PER_PERSON
 
 MAX_AXES, MAX_DECLARED_BINS = 8, 1000
-_USUAL_BINS, _MOST_KEYS = 128, 1000
+_USUAL_BINS, _MOST_KEYS, _TAIL = 128, 1000, 0.002
 _KEYS, _RANGE_PASS, _PASSES, _PROBES = 0.25, 0.06, 4, 32
 """The shares are for all such columns together."""
 _TIME_WIDTHS = [10**6 * n for n in (1, 10, 60, 300, 900, 3600, 6 * 3600)] + [DAY * 7**n for n in range(9)]
@@ -139,7 +139,8 @@ def number_ranges(subject: Subject, cells: PrivateCells, wallet: Wallet) -> tupl
     ends = {name: (own.min, own.max) for name, own in facts.items()}
     unknown, lost = [name for name, own in ends.items() if None in own], list[str]()
     for name in unknown:
-        found = _range_of(facts[name], subject.values[name], cells, wallet, _RANGE_PASS / len(unknown))
+        search = (facts[name], subject.values[name], cells, wallet, _RANGE_PASS / len(unknown))
+        found = (rough := _range_of(*search)) and _trimmed(rough, *search)
         ends[name], lost = found or _guessed(facts[name]), lost + [name] * (not found)
     low, high = np.array([*ends.values()], np.float64).T
     warning = (
@@ -147,6 +148,26 @@ def number_ranges(subject: Subject, cells: PrivateCells, wallet: Wallet) -> tupl
         "Declare each `min` and `max` in dpcloak.toml."
     )
     return low, np.where(high > low, high, low + np.maximum(np.abs(low) * 1e-9, 1)), [warning] * bool(lost)
+
+
+def _trimmed(
+    ends: tuple[Any, Any], facts: Column, value: Expr, cells: PrivateCells, wallet: Wallet, part: float
+) -> tuple[float, float]:
+    """Without the thin tails, whose length is mostly chance."""
+    step = facts.type is not Type.FLOAT
+    edges = np.linspace(ends[0], ends[1] + step, 2 * _PROBES + 1)
+    edges = np.unique(np.ceil(edges) if step else edges)
+    leaves = Leaves(pa.array([], ARROW_TYPES[facts.type]), edges)
+    noisy = cells.records(1).histogram(value, leaves, wallet.take(part), f"range of a {facts.type} column")
+    counts = np.where(noisy.values > 2 * noisy.deviation, noisy.values, 0)[: len(edges) - 1]
+    if not (total := counts.sum()):
+        return ends
+    tail = min(max(_TAIL * total, 6 * noisy.deviation), total / 20)
+    first, last = np.searchsorted(counts.cumsum(), [tail, total - tail])
+    low, high = edges[first], edges[last + 1] - step
+    return low if facts.min is None else place_of(facts.min), high if facts.max is None else place_of(
+        facts.max
+    )
 
 
 def _has_range(facts: Column) -> bool:

@@ -1,15 +1,17 @@
-"""A private start: from one group of all rows to many small ones, by splitting those with the most loss.
+"""A private start: from one group, or a lattice of them, to many small ones, by splitting those with the most loss.
 
 After Linde, Buzo and Gray 1980, An Algorithm for Vector Quantizer Design. Large groups need little of the price,
 and a small group's rows lie close to its centre, so its noise is small too.
 """
 
+import itertools
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
-from dpcloak.curator.private_points import OFFSETS, PrivatePoints
+from dpcloak.curator.private_points import OFFSETS, SIZES, PrivatePoints
 from dpcloak.plan.noisy import Floats
 from dpcloak.plan.points import Tally
 from dpcloak.releases.clusters.lloyd import Groups
@@ -18,8 +20,10 @@ from dpcloak.releases.result import Progress
 from dpcloak.releases.wallet import Wallet
 
 _SIGNAL = 2
-"""How many times its noise a group of the last level should have in rows."""
-_GROWTH, _STEEPNESS, _SETTLING = 2, 0.7, 1
+"""How many times the noise in its offsets a group should have in rows, in the end."""
+_SPLITS_FROM, _DOUBT = 8, 2
+"""Deviations of the noise in a size."""
+_FEW_COLUMNS, _LATTICE, _STEEPNESS = 3, 0.3, 0.7
 
 
 def noise_length(points: PrivatePoints, share: Fraction, columns: int) -> float:
@@ -36,20 +40,40 @@ def grown(
     points: PrivatePoints, far_corner: Floats, rows: float, sizes: range, share: Fraction, progress: Progress
 ) -> Groups:
     """As many groups within `sizes` as the noise allows, less those that turn out empty."""
-    rng, order = np.random.default_rng(0), points.allotment.norm_order
-    afforded = rows / (_SIGNAL * noise_length(points, share / 4, len(far_corner)))
-    most = min(max(int(afforded), sizes[0]), sizes[-1])
-    levels = math.ceil(math.log(most, _GROWTH))
-    counts = [1, *(round(most ** (level / levels)) for level in range(1, levels + 1)), *[most] * _SETTLING]
-    weights, wallet = np.array(counts) ** (_STEEPNESS * order), Wallet()
-    groups = Groups.unmeasured(
-        far_corner[None] / 2, np.array([rows]), np.linalg.norm([far_corner], axis=1) / 3
-    )
+    rng, wallet, columns = np.random.default_rng(0), Wallet(), len(far_corner)
+    afforded = rows / (_SIGNAL * noise_length(points, share / 4, columns))
+    most, steepness = min(max(int(afforded), sizes[0]), sizes[-1]), _STEEPNESS * points.allotment.norm_order
+    groups = lattice(far_corner, most if columns <= _FEW_COLUMNS else 1)
+    part = wallet.take(_LATTICE if len(groups) > 1 else most**-steepness / 3)
+    progress("Finding a start")
+    tally = points.tally(groups.centres, 2 * groups.spreads, share * part, "start")
+    groups = _kept(groups.moved(tally, far_corner), False)
+    counts = np.geomspace(min(len(groups), most), most, 1 + math.ceil(math.log2(max(most / len(groups), 1))))
+    counts = np.append(counts[1:], most)
     for level, count in enumerate(counts, 1):
         progress(f"Finding a start: step {level} of {len(counts)}")
-        part = wallet.left if level == len(counts) else wallet.take(weights[level - 1] / weights.sum())
-        groups = split(groups, min(max(count - len(groups), 0), len(groups)), rng)
-        groups = groups.moved(tallied(points, groups, share * part, f"start {level}"), far_corner)
-        if groups.clear.any():
-            groups = groups.take(groups.clear)
+        last, later = level == len(counts), counts[level - 1 :] ** steepness
+        part = share * (wallet.left if last else wallet.take(float(wallet.left) * later[0] / later.sum()))
+        noise = points.deviation(part * SIZES)
+        large = groups.sizes > _SPLITS_FROM * noise
+        groups = split(groups, min(max(round(count) - len(groups), 0), large.sum()), rng, large)
+        groups = groups.moved(tallied(points, groups, part, f"start {level}"), far_corner)
+        # One that may yet be of a usual size stays: its rows would be too far from any other centre to show.
+        groups = _kept(groups, (groups.sizes + _DOUBT * noise > rows / most) & (not last))
     return groups
+
+
+def lattice(far_corner: Floats, cells: int) -> Groups:
+    """About so many, as near to cubes as the ranges allow. A row is at most twice the spread from its centre."""
+    sides = np.ones(len(far_corner), int)
+    while sides.prod() < cells:
+        sides[(far_corner / sides).argmax()] += 1
+    places, widths = np.array([*itertools.product(*map(range, sides))]) + 0.5, far_corner / sides
+    return Groups.unmeasured(
+        places * widths, np.zeros(len(places)), np.full(len(places), np.linalg.norm(widths) / 4)
+    )
+
+
+def _kept(groups: Groups, also: Any) -> Groups:
+    kept = groups.clear | also
+    return groups.take(kept) if kept.any() else groups

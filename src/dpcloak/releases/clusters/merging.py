@@ -1,6 +1,7 @@
 """k-means without privacy, on the few weighted points that noisy measurements gave."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -29,9 +30,9 @@ def merged(groups: Groups, k: int) -> Groups:
     )
 
 
-def split(groups: Groups, count: int, rng: np.random.Generator) -> Groups:
+def split(groups: Groups, count: int, rng: np.random.Generator, among: Any = True) -> Groups:
     """Each of the `count` with the most loss becomes two, on either side of a random plane through its centre."""
-    worst = np.argsort(-np.maximum(groups.sizes, 1e-3) * groups.spreads**2, kind="stable")[:count]
+    worst = np.argsort(-np.maximum(groups.sizes, 1e-3) * groups.spreads**2 * among, kind="stable")[:count]
     directions = rng.standard_normal((len(worst), groups.centres.shape[1]))
     nudges = directions * (groups.spreads[worst] / 4 / np.linalg.norm(directions, axis=1))[:, None]
     both = groups.take(np.concatenate([np.arange(len(groups)), worst]))
