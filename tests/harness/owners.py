@@ -104,8 +104,8 @@ class ClearCircuit:
     def fetched(self, name, level):
         return np.frombuffer(self.scheme.kept[name])
 
-    def weights(self, k, theirs, gap, compared):
-        found = np.ones((k, SLOTS))
+    def weights(self, k, theirs, gap, present, compared):
+        found = np.ones((k, 1)) * present[0] * _full(present[1])
         for first, second in combinations(range(k), 2):
             factors, added = gap(first, second)
             gaps = factors @ np.array(theirs) + _full(added)

@@ -19,7 +19,7 @@ from dpcloak.ckks import comparing
 from dpcloak.ckks.circuit import Circuit
 from dpcloak.ckks.keys import Keys
 from dpcloak.ckks.scheme import Scheme
-from dpcloak.ckks.sizes import MAX_K, SLOTS, UNIT, error_bound
+from dpcloak.ckks.sizes import MAX_K, MOST_FACTOR, SLOTS, UNIT, error_bound
 
 SEEDING = """import os, numpy
 from dpcloak.privacy import entropy
@@ -30,6 +30,7 @@ pytestmark = pytest.mark.xdist_group("ckks")
 
 def test_two_processes_find_the_centres_of_the_same_run_in_the_clear(tmp_path):
     a, b, c = blobs([[20, 30, 80], [20, 70, 20], [75, 50, 50]], SLOTS + 500, spread=9)
+    a[::10], b[3::17], c[3::17] = np.nan, np.nan, np.nan
     bank, shop = owner(tmp_path / "bank", {"a": a}), owner(tmp_path / "shop", {"b": b, "c": c})
     (tmp_path / "sitecustomize.py").write_text(SEEDING)
 
@@ -79,18 +80,24 @@ def fetched(parties, values, level):
 def test_the_error_is_far_below_its_bound_with_everybody_at_a_tie(parties):
     scheme, keys, circuit = parties
     rng = np.random.default_rng(0)
-    own, theirs = np.full(SLOTS, 0.7), rng.choice([0.7, -0.7], SLOTS)
+    own, theirs = np.full(SLOTS, 0.7), rng.choice([0.7, -0.7], SLOTS) / MOST_FACTOR
+    everybody = np.ones(SLOTS)
     with owners.clear_scheme() as plain:
-        sides = (circuit, fetched(parties, theirs, scheme.top)), (owners.ClearCircuit(plain), theirs)
+        sides = (
+            (circuit, *(fetched(parties, column, scheme.top) for column in (theirs, everybody))),
+            (owners.ClearCircuit(plain), theirs, everybody),
+        )
 
     def gap(first, second):
-        return np.array([1.0]), -theirs + 1e-3 * (first - 1)
+        return np.array([1.0 * MOST_FACTOR]), -theirs * MOST_FACTOR + 1e-3 * (first - 1)
 
     (sealed, scale), (exact, _) = (
         side.sealed(
-            side.add_products([], side.weights(4, [column], gap, list), [own, column, np.ones(SLOTS)])
+            side.add_products(
+                [], side.weights(4, [column], gap, (present, everybody), list), [own, column, everybody]
+            )
         )
-        for side, column in sides
+        for side, column, present in sides
     )
     assert exact.bodies[-4:].min() > UNIT * SLOTS / 50
     assert np.linalg.norm(keys.opened(sealed) / scale - exact.bodies) / UNIT < error_bound(1) / 10
@@ -126,11 +133,11 @@ def test_the_deepest_circuit_has_128_bit_security(tmp_path):
 def test_the_product_of_the_matches_fits_the_depth(k):
     circuit = Circuit.__new__(Circuit)
     circuit._times = lambda first, second: max(first, second) + 1
-    assert 2 + 2 * len(comparing.STRETCHES) + circuit._product([0] * (k - 1)) == comparing.depth(k)
+    assert 2 + 2 * len(comparing.STRETCHES) + circuit._product([0] * k) == comparing.depth(k)
 
 
 def test_the_sign_is_sure_beyond_its_stated_gap():
-    assert soft_sign(np.linspace(comparing.SURE_FROM, 1, 10**5)).min() > 0.995
+    assert soft_sign(np.linspace(comparing.SURE_FROM, 1, 10**5)).min() > 0.9999
     assert all(Fraction(stretch) ** 2 < 3 for stretch in comparing.STRETCHES)
     assert np.abs(soft_sign(np.linspace(-1.15, 1.15, 10**5))).max() <= 1 + 1e-12
 
@@ -140,6 +147,6 @@ def test_the_sign_is_sure_beyond_its_stated_gap():
 def test_weights_add_up_to_at_most_one_whatever_the_gaps(gaps):
     remaining = iter(gaps)
     weights = owners.ClearCircuit(None).weights(
-        8, [np.zeros(SLOTS)], lambda *_: (np.zeros(1), np.array([next(remaining)])), list
+        8, [np.zeros(SLOTS)], lambda *_: (np.zeros(1), np.array([next(remaining)])), (1, np.ones(1)), list
     )[:, 0]
     assert weights.min() >= -1e-12 and weights.sum() <= 1 + 1e-12

@@ -78,12 +78,47 @@ def test_eight_clusters_of_many_columns_and_blocks_with_holes(tmp_path):
 @pytest.mark.parametrize("delta", [0, 1e-6])
 def test_margins_cover_both_noises(bank, shop, delta):
     truth, hits = np.array([[X[n::3].mean(), Y[n::3].mean()] for n in range(3)]), []
-    for _ in range(12):
+    for _ in range(30):
         found, _ = together(bank, shop, ASK | {"epsilon": 3, "delta": delta, "fresh": True})
         nearest = np.linalg.norm(found.centres[:, None] - truth, axis=2).argmin(axis=1)
         sizes = abs(found.table["size"].to_numpy() - 1000) <= found.to_dict()["size_margin"]
         hits += [*(abs(found.centres - truth[nearest]) <= found.margins).ravel(), *sizes]
     assert 0.9 < np.mean(hits) < 1
+
+
+def test_people_with_no_value_on_one_side_count_for_nothing(tmp_path):
+    holes = np.arange(len(X)) % 10
+    bank = owner(tmp_path / "a", {"x": np.where(holes == 0, np.nan, X)})
+    shop = owner(tmp_path / "b", {"y": np.where(holes > 6, np.nan, Y)})
+    found, _ = together(bank, shop, ASK | {"epsilon": 20})
+    assert distance(found, CENTRES) < 1 and found.table["size"].to_pylist() == pytest.approx(
+        [600] * 3, abs=10
+    )
+
+
+def test_a_large_cluster_does_not_pull_at_a_small_one(tmp_path):
+    x, y = np.hstack([blobs([[20, 20]], 30_000, 2), blobs([[80, 80]], 300, 2)])
+    found, _ = together(
+        owner(tmp_path / "a", {"x": x}), owner(tmp_path / "b", {"y": y}), ASK | {"k": 2, "epsilon": 300}
+    )
+    assert found.centres[1] == pytest.approx([x[-300:].mean(), y[-300:].mean()], abs=0.3)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_range_that_vanishes_beside_the_other_gets_a_warning(tmp_path):
+    bank = owner(tmp_path / "a", {"x": X * 1e6}, ends=(0, 1e8))
+    found, _ = together(
+        bank, owner(tmp_path / "b", {"y": Y / 100}, ends=(0, 1)), ASK | {"k": 2, "same_units": True}
+    )
+    assert "range of y is too small" in found.warnings[-1]
+    assert sorted(found.centres[:, 0]) == pytest.approx([2e7, 8e7], rel=0.15)
+
+
+def test_an_owner_labels_rows_by_their_own_columns(bank, shop, cli, tmp_path):
+    found, _ = together(bank, shop, ASK)
+    (tmp_path / "own.csv").write_text("x\n81\n")
+    result = cli("predict", found.receipt.id, "own.csv", "-w", folder_of(bank), "--format", "csv")
+    assert found.centres[int(result.stdout.split()[1]) - 1, 0] > 70 and "lacks y" in result.stderr
 
 
 def test_the_guest_adds_its_own_noise_to_the_hosts(bank, shop):

@@ -55,11 +55,17 @@ class Circuit:
         k: int,
         theirs: Sequence[Ciphertext],
         gap: Callable[[int, int], tuple[Floats, Floats]],
+        present: tuple[Ciphertext, Floats],
         compared: Callable[[], None],
     ) -> list[Ciphertext]:
         """For each centre; see `comparing`. `gap` gives the factors of their columns, and what to add in each slot,
-        for a number within ±1 that is positive where the first of two centres is the nearer."""
-        matches: list[list[Ciphertext]] = [[] for _ in range(k)]
+        for a number within ±1 that is positive where the first of two centres is the nearer. `present` is one in
+        the slots of those who take part, by their side and by ours."""
+        by_them, by_us = present
+        # Next to nothing is added, so that a block with nobody present is not refused.
+        plain = self.scheme.encoded((by_us + _LEAST_FACTOR).tolist(), _level(by_them))
+        by_both = self._rescaled(self._new("multiply_plain", by_them, plain))
+        matches: list[list[Ciphertext]] = [[by_both] for _ in range(k)]
         for first, second in combinations(range(k), 2):
             sign = self._sign(self._linear(theirs, *gap(first, second)))
             for centre, own in ((first, sign), (second, self._new("negate", sign))):

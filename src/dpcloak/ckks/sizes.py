@@ -9,6 +9,8 @@ MAX_K = 16
 """SEAL allows a modulus of 881 bits for this ring at 128-bit security, and the deepest circuit takes 840."""
 UNIT: int = 2**SCALE_BITS // SLOTS
 """What a 1 in one slot adds to a total."""
+MOST_FACTOR = 16
+"""On an encrypted column in a comparison, which multiplies its error too."""
 _ERROR = 2e-5
 
 

@@ -60,7 +60,7 @@ def print_release_explanation(explained: dict[str, Any], style: Format | None) -
 def _print_price(explained: dict[str, Any]) -> None:
     price = price_text(*(explained[key] for key in ("epsilon", "delta", "rho", "allowance")))
     short = "" if explained["affordable"] else ", which is more than is left"
-    print(f"This would cost {price}{short}. Nothing was charged, and no private data was read.")
+    print(f"This would cost {price}{short}. Nothing was charged, and no private value was read.")
 
 
 def _sentences(query: dict[str, Any]) -> list[str]:

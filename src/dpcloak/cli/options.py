@@ -1,6 +1,7 @@
 """Options and behaviour that commands share."""
 
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -142,15 +143,26 @@ def inherited(
 
 
 @contextmanager
+def _unwinding() -> Iterator[None]:
+    """Being told to end then removes scratch files, which may hold rows, as Ctrl-C does."""
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
 def working(first: str) -> Iterator[Callable[[str], None]]:
     """A spinner with the time taken, on a terminal only. It shows stages, never how much data there is."""
     if not sys.stderr.isatty():
-        yield note
+        with _unwinding():
+            yield note
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+    with _unwinding(), Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task(first, total=None)
         yield lambda stage: progress.update(task, description=printable(stage))

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dpcloak.ckks.sizes import SLOTS, UNIT, error_bound
+from dpcloak.ckks.sizes import MOST_FACTOR, SLOTS, UNIT, error_bound
 from dpcloak.curator.meter import Meter
 from dpcloak.curator.private_points import PrivatePoints
 from dpcloak.plan.cells import ROW_WEIGHT
@@ -74,9 +74,13 @@ class Half:
             yield points, np.full(len(points), ROW_WEIGHT)
 
     def _placed(self, landmarks: Floats, ball: Ball, radius: float) -> tuple[NDArray[np.intp], Floats]:
-        """Each person's nearest landmark, which also stands in for their missing values, and their part of z."""
-        cells = nearest(self._points, landmarks)
-        return cells, ball.held(np.where(np.isnan(self._points), landmarks[cells], self._points)) / radius
+        """Each person's nearest landmark, which also stands in for their missing values, and their part of z.
+
+        Someone with no value at all is at none, -1, and weighs nothing.
+        """
+        cells, missing = nearest(self._points, landmarks), np.isnan(self._points)
+        values = ball.held(np.where(missing, landmarks[cells], self._points)) / radius
+        return np.where(missing.all(axis=1), -1, cells), values
 
 
 class Guest:
@@ -86,10 +90,10 @@ class Guest:
         self._half, self._keys = half, keys
 
     def ciphertexts(self, landmarks: Floats, ball: Ball, radius: float, early_blocks: int) -> Iterator[bytes]:
-        """For each block its columns and, for an early one, who is at each landmark."""
+        """For each block its columns, who has values and, for an early one, who is at each landmark."""
         cells, values = self._half._placed(landmarks, ball, radius)
         for number in self._half._blocks:
-            for column in values[_block(number)].T:
+            for column in [*values[_block(number)].T, 1.0 * (cells[_block(number)] >= 0)]:
                 yield self._keys.encrypted(column, self._keys.scheme.top)
             for cell in range(len(landmarks) * (number < early_blocks)):
                 yield self._keys.encrypted(1.0 * (cells[_block(number)] == cell), 1)
@@ -136,16 +140,20 @@ class Host:
         circuit, totals, split = self._circuit, list[Any](), self._values.shape[1]
         for number in range(blocks):
             own, top = self._values[_block(number)], circuit.scheme.top
-            theirs = [circuit.fetched(f"column-{number}-{n}", top) for n in range(centres.shape[1] - split)]
+            columns = range(centres.shape[1] - split + 1)
+            *theirs, present = (circuit.fetched(f"column-{number}-{n}", top) for n in columns)
 
             def gap(first: int, second: int, own: Floats = own) -> tuple[Floats, Floats]:
                 """The difference of two squared distances, over the most that it can be."""
                 factors = np.split(2 * (centres[first] - centres[second]), [split])
                 shift = centres[second] @ centres[second] - centres[first] @ centres[first]
-                most = max(reaches @ [*map(np.linalg.norm, factors)] + abs(shift), 1e-9)
+                lengths = [*map(np.linalg.norm, factors)]
+                most = max(reaches @ lengths + abs(shift), lengths[1] / MOST_FACTOR, 1e-9)
                 return factors[1] / most, (own @ factors[0] + shift) / most
 
-            weights = circuit.weights(len(centres), theirs, gap, self._step)
+            weights = circuit.weights(
+                len(centres), theirs, gap, (present, 1.0 * (self._cells[_block(number)] >= 0)), self._step
+            )
             # Unused slots hold zero in every column, the ones included.
             totals = circuit.add_products(totals, weights, [*own.T, *theirs, np.ones(len(own))])
             del theirs

@@ -52,6 +52,7 @@ class PrivatePoints:
 
     def tally(self, centres: Floats, reaches: Floats, share: Fraction, purpose: str) -> Tally:
         centres = np.rint(centres)  # squared lengths are then exact, in whatever order they are added
+        reaches = np.maximum(reaches, 1)
         exact = np.zeros((len(centres), 2 + centres.shape[1]), np.int64)
         for points, weights in self._weighted():
             found = nearest(points, centres)

@@ -1,5 +1,6 @@
 """One owner's request for a joint run: its own checks, the agreement, the charge, and the result."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -225,6 +226,7 @@ def _ending(channel: Channel, charge: str) -> Iterator[None]:
             channel.stop(
                 "they were interrupted." if isinstance(failure, KeyboardInterrupt) else "ask what they saw."
             )
-        if not isinstance(failure, Error) or isinstance(failure, BudgetExceeded) or "charge" in str(failure):
+        says_it = re.search("Nothing was charged|the charge stands", str(failure))
+        if not isinstance(failure, Error) or isinstance(failure, BudgetExceeded) or says_it:
             raise
         raise Error(f"{failure} {charge}") from None

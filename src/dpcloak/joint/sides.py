@@ -41,7 +41,7 @@ def _pieces(agreed: Agreement, landmarks: int, top: int) -> list[tuple[str, int]
         (f"{kind}-{block}-{n}", level)
         for block in range(agreed.blocks)
         for kind, level, many in (
-            ("column", top, len(agreed.guest.columns)),
+            ("column", top, len(agreed.guest.columns) + 1),
             ("cell", 1, landmarks * (block < agreed.early_blocks)),
         )
         for n in range(many)

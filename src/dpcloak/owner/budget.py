@@ -50,6 +50,7 @@ def report(catalog: Catalog, state: State, household: int) -> dict[str, Any]:
             *meaning,
             in_plain_words("Once the whole budget is spent", state.total, household),
             *map(not_covered, uncovered(catalog, state)),
+            *outside_the_guarantee(state),
         ],
         "warnings": [*weaknesses(state.total), *_suspensions(state)],
     }
@@ -59,6 +60,13 @@ def uncovered(catalog: Catalog, state: State) -> list[str]:
     """The tables with a weaker unit, also those that are gone: what was published from them is not."""
     return sorted(
         {name_key(name) for name, table in catalog.tables.items() if table.apart} | state.tables.keys()
+    )
+
+
+def outside_the_guarantee(state: State) -> list[str]:
+    outputs = f"{state.outside:,} output{'s' * (state.outside > 1)}"
+    return [f"The ledger lists {outputs} of `dpcloak anonymize`, which NO guarantee covers."] * bool(
+        state.outside
     )
 
 
@@ -179,6 +187,10 @@ def _detail(entry: Json) -> str:
             return "the owner's page has a new token"
         case "publish" | "withdraw":
             return f"{entry['id']} is {'now' if entry['kind'] == 'publish' else 'no longer'} offered to all analysts"
+        case "outside":
+            return (
+                f"NOT differentially private, and outside the guarantee: {entry['source']}, {entry['what']}"
+            )
         case "retry":
             return "run again on its charge, after it was cut off"
         case "stop":

@@ -91,6 +91,7 @@ def compare(
             report,
             f"{name}: real against synthetic",
             [*parts, pages.heading("Each column"), pages.grid(charts)],
+            private=True,
         )
     return result
 

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +16,17 @@ from dpcloak.engines.files.reading import MANIFEST_HINT, only_file_in
 from dpcloak.engines.snapshot import Snapshot
 from dpcloak.errors import Error
 from dpcloak.output import FORMULA
+from dpcloak.owner.exact_rows import require_within
 from dpcloak.owner.folder import Folder
 from dpcloak.owner.frames import as_arrow
 from dpcloak.owner.init import NewTable, init
 
+_Load = Callable[[str, dict[str, Any]], tuple[Snapshot, list[str]]]
 
-def read_given(
-    given: Any, columns: dict[str, Column], layout: dict[str, Any] | None = None
-) -> tuple[pa.Table, list[str], list[str]]:
-    """Those of the columns that it has, notes on cells that could not be read, and its other columns.
 
-    It is loaded like any file of the owner's: once to see its header, and once with the wanted types. `layout` has
-    a table's `csv` and `sheet`. If one image column is wanted and it has just one, their names need not agree.
-    """
+@contextmanager
+def _loader(given: Any, layout: dict[str, Any] | None) -> Iterator[tuple[Path, _Load]]:
+    """The file, and a function that loads it like any of the owner's, as the public table `rows`."""
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(given, str | os.PathLike):
             path = Path(given).expanduser().resolve()
@@ -42,9 +42,50 @@ def read_given(
                 Folder(Path(scratch, place)),
                 NewTable("rows", str(path), {"public": True} | (layout or {}) | settings),
             )
-            notes = init(folder, [table], 1, None, lambda _: None).tables[0].notes
-            return folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1], notes
+            report = init(folder, [table], 1, None, lambda _: None)
+            snapshot = folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1]
+            return snapshot, report.tables[0].notes
 
+        yield path, loaded
+
+
+def read_whole(
+    given: Any, layout: dict[str, Any], most_cells: int | None = None
+) -> tuple[pa.Table, list[str]]:
+    """All its columns but arrays and images, with the types that they seem to have, and notes on what did not fit."""
+    with _loader(given, layout) as (path, loaded):
+        snapshot, notes = loaded("whole", {})
+        table = snapshot.catalog.tables["rows"]
+        require_within(
+            path.name, pq.read_metadata(snapshot.path("rows")).num_rows * len(table.scalars), most_cells
+        )
+        rows = snapshot.read_public("rows", [*table.scalars])
+    left_out = [
+        f"{name} is left out: it holds arrays or images."
+        for name in table.columns
+        if name not in table.scalars
+    ]
+    return _unguarded(rows), [note for note in notes if note.startswith(path.name)] + left_out
+
+
+def _unguarded(rows: pa.Table) -> pa.Table:
+    """Without the apostrophes that keep spreadsheets from running text."""
+    texts = (
+        pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
+        for c in rows.columns
+    )
+    return pa.table([*texts], names=rows.column_names)
+
+
+def read_given(
+    given: Any, columns: dict[str, Column], layout: dict[str, Any] | None = None
+) -> tuple[pa.Table, list[str], list[str]]:
+    """Those of the columns that it has, notes on cells that could not be read, and its other columns.
+
+    It is loaded once to see its header, and once with the wanted types. `layout` has a table's `csv` and `sheet`.
+    If one image column is wanted and it has just one, their names need not agree.
+    """
+    with _loader(given, layout) as (path, loaded):
         drafted, first_notes = loaded("header", {})
         header = drafted.catalog.tables["rows"].columns
         shared = {c: found for c in columns if (found := find_name(c, header) or find_name(f"'{c}", header))}
@@ -60,14 +101,16 @@ def read_given(
         }
         typed, notes = loaded("typed", {"columns": facts})
         rows = typed.read_public("rows", list(facts))
-    # Without the apostrophes that keep spreadsheets from running text.
-    texts = (
-        pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
-        for c in rows.columns
-    )
     return (
-        pa.table([*texts], names=list(shared)),
+        _unguarded(rows).rename_columns(list(shared)),
         [note for note in notes if note.startswith(path.name)]
         + [n for n in first_notes if n.startswith("The array")],
         others,
     )
+
+
+def secret_in(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise Error(f"{path} is not UTF-8 text. Save it as that.") from None

@@ -69,6 +69,13 @@ def sample(folder: Folder, catalog: Catalog, name: str, columns: list[str], most
         return [*rows_of(reader, name, columns, most)]
 
 
+def whole(folder: Folder, catalog: Catalog, name: str, columns: list[str], most: int) -> pa.Table:
+    from dpcloak.engines.remote.inspecting import first_rows
+
+    with reading(folder, catalog, catalog.sources_of(name)) as reader:
+        return first_rows(reader, name, columns, most)
+
+
 def complete_table(
     folder: Folder, engine: Engine, table: Table, extra: Mapping[str, Mapping[str, Any]], keys: list[str]
 ) -> list[str]:

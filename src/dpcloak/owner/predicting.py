@@ -37,6 +37,16 @@ def predictions(
     kept = [name.strip() for own in keep for name in own.split(",")]
     columns = {own: Column(type=Type.TEXT) for own in kept if not find_name(own, needed)} | needed
     rows, notes, others = read_given(file, columns, layout)
+    if (
+        model.method == "joint"
+        and rows.num_columns
+        and (theirs := [c for c in needed if c not in rows.column_names])
+    ):
+        notes.append(
+            f"{file.name} lacks {', '.join(theirs)}, so each row gets the nearest cluster by its other columns."
+        )
+        for own in theirs:
+            rows = rows.append_column(own, pa.nulls(len(rows), pa.float64()))
     table = model.predict(rows)
     if isinstance(model, Model):
         notes += model._inputs.strangers([rows[own].combine_chunks() for own in needed])

@@ -10,6 +10,7 @@ from dpcloak.catalog.model import NUMBERS, Column, protected
 from dpcloak.engines.connection import ARROW_TYPES
 from dpcloak.engines.files.loading import TableReport
 from dpcloak.engines.remote.reader import RemoteReader
+from dpcloak.engines.snapshot import ADDED_PERSON
 from dpcloak.errors import Error
 
 
@@ -23,6 +24,18 @@ def rows_of(
         query += f" ORDER BY {reader.sql.hash(['person', *selected])} LIMIT {most}"
     for batch in reader.batches(query, [reader.catalog.tables[name].columns[c].type for c in columns]):
         yield batch.rename_columns(columns)
+
+
+def first_rows(reader: RemoteReader, name: str, columns: list[str], most: int) -> pa.Table:
+    """`ADDED_PERSON` may be among the columns."""
+    catalog, own = reader.catalog, [column for column in columns if column != ADDED_PERSON]
+    kinds = {c: catalog.tables[name].columns[c].type if c in own else catalog.person_type for c in columns}
+    selected = [reader.column_name(name, column) if column in own else "person" for column in columns]
+    query = f"SELECT {', '.join(selected)} FROM ({reader.typed(name, own)}) AS typed LIMIT {most}"
+    none = pa.schema((column, ARROW_TYPES[kind]) for column, kind in kinds.items()).empty_table()
+    return pa.concat_tables(
+        [none, *(batch.rename_columns(columns) for batch in reader.batches(query, [*kinds.values()]))]
+    )
 
 
 def copy_public(reader: RemoteReader, name: str, target: Path) -> TableReport:

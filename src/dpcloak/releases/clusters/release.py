@@ -16,6 +16,7 @@ from dpcloak.releases.options import typed_rows, unused_name
 from dpcloak.releases.result import Measured, tidy
 from dpcloak.releases.stored import Findings
 
+_FEWEST_STEPS = 32
 _BLURRED = 0.5
 """A centre's margin, relative to the distance to the next one, beyond which the two cannot be told apart."""
 
@@ -31,6 +32,13 @@ def findings_of(
                 f"{faulty.sum()} of the {len(groups)} clusters {what}. It takes a smaller --k, fewer columns, "
                 "more people or a higher price."
             )
+    if narrow := [
+        name for name, steps in zip(names, extent.far_corner, strict=True) if steps < _FEWEST_STEPS
+    ]:
+        warnings.append(
+            f"With --same-units, the range of {', '.join(narrow)} is too small beside the widest to be measured. "
+            "Ignore its centres, or leave that option out."
+        )
     arrays = {
         "centres": extent.value_at(groups.centres),
         "margins": np.minimum(groups.margins * extent.step, extent.high - extent.low),
