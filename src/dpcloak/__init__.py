@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dpcloak.errors import BudgetExceeded, Error
 
 if TYPE_CHECKING:
-    from dpcloak import local, mechanisms
+    from dpcloak import audit, local, mechanisms, risk
     from dpcloak.answer import Answer, Receipt
     from dpcloak.client import connect
     from dpcloak.releases.clusters.release import Clusters
@@ -39,10 +39,12 @@ __all__ = [
     "SyntheticTable",
     "Vectors",
     "Workspace",
+    "audit",
     "connect",
     "local",
     "mechanisms",
     "methods",
+    "risk",
 ]
 
 _LAZY = {
@@ -66,7 +68,7 @@ _LAZY = {
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `dpcloak --help` does not load the engine.
-    if name in ("local", "mechanisms"):
+    if name in ("audit", "local", "mechanisms", "risk"):
         return import_module(f"dpcloak.{name}")
     if name in _LAZY:
         return getattr(import_module(f"dpcloak.{_LAZY[name]}"), name)

@@ -6,7 +6,7 @@ one person with all their rows. To have that done for you, use a `Workspace`.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from fractions import Fraction
 from numbers import Integral
 from typing import Any, TypeVar
@@ -14,13 +14,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dpcloak.errors import Error, invalid_values_refused
+from dpcloak.errors import Error, choices_hint, invalid_values_refused
 from dpcloak.privacy.costs import Cost, Number, checked_delta, checked_epsilon, exact, for_group, rho_within
 from dpcloak.privacy.noise import Gaussian, Integers, Laplace, Noise
 from dpcloak.privacy.selection import Exponential, KeySelection
 from dpcloak.privacy.smooth import SmoothMedian
+from dpcloak.privacy.voting import MOST_BLOCKS, STATISTICS, BlockVote
 
 __all__ = [
+    "block_vote",
     "correlated_sensitivity",
     "exponential",
     "gaussian",
@@ -34,6 +36,7 @@ _Key = TypeVar("_Key", str, int)
 _MAX_SENSITIVITY = 10**100
 _MAX_KEYS_PER_PERSON = 10_000
 _MEDIAN_STEPS = 2**32
+_MOST_CANDIDATES = 10**6
 
 
 def laplace(values: ArrayLike, *, sensitivity: int, epsilon: Number) -> Any:
@@ -110,6 +113,37 @@ def smooth_median(
         start
         + (end - start) * SmoothMedian(cost.epsilon, cost.delta, _MEDIAN_STEPS).release(steps) / _MEDIAN_STEPS
     )
+
+
+def block_vote(
+    values: ArrayLike,
+    statistic: str,
+    *,
+    candidates: ArrayLike,
+    epsilon: Number,
+    people: Sequence[Hashable] | None = None,
+    blocks: int | None = None,
+) -> float:
+    """The public candidate that most blocks of people find nearest to their statistic, about: ε-DP.
+
+    `people` gives each value's person, if anybody has several. The values need no bounds, and NaN is left out.
+    It works if a fifth of the blocks agree, so each needs a few dozen people and the candidates must not be too
+    close together. Otherwise any candidate may come out. A workspace's aggregates are usually closer.
+    """
+    price, numbers = _cost(epsilon, 0).epsilon, _floats(values, "values").ravel()
+    grid = np.unique(_floats(candidates, "candidates"))
+    if statistic not in STATISTICS:
+        raise Error(f"There is no statistic {statistic}. {choices_hint(str(statistic), STATISTICS)}")
+    if not 0 < len(grid) <= _MOST_CANDIDATES or not np.isfinite(grid).all():
+        raise Error(f"Give from 1 to {_MOST_CANDIDATES:,} finite candidates, such as range(111) for ages.")
+    if people is not None and len(people) != len(numbers):
+        raise Error("Give one person for each value.")
+    seen: dict[Hashable, int] = {}
+    owners = [seen.setdefault(own, len(seen)) for own in (range(len(numbers)) if people is None else people)]
+    # A fifth of these outweighs all candidates with no vote twenty times over.
+    enough = min(math.ceil(10 * math.log(20 * len(grid)) / price) + 10, MOST_BLOCKS)
+    vote = BlockVote(price, enough if blocks is None else _whole(blocks, "blocks", MOST_BLOCKS))
+    return float(grid[vote.choose(statistic, numbers, np.array(owners, np.intp), grid)])
 
 
 def correlated_sensitivity(dependence: ArrayLike, *, sensitivity: ArrayLike = 1) -> int:

@@ -13,10 +13,12 @@ FORMULA = r"[\t\r]|\s*[-=+@＝＋－＠]"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the file's place once it is whole."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """A draft that takes the file's place once it is whole. Only its owner can read a `private` one."""
     draft = path.with_name(f".dpcloak-{secrets.token_hex(4)}")
     try:
+        if private:
+            draft.touch(0o600)
         yield draft
         draft.replace(path)
     finally:

@@ -32,12 +32,14 @@ def require_plots() -> None:
     require_extra("matplotlib", "plots", "A report or a plot")
 
 
-def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
+def write_page(
+    path: Path, title: str, parts: Iterable[str], style: str = "", *, private: bool = False
+) -> None:
     head = (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>"
+        f"<title>{escape(title)}</title><style>{_STYLE}{style}</style><h1>{escape(title)}</h1>"
     )
-    with replacing(path) as draft:
+    with replacing(path, private=private) as draft:
         draft.write_text("\n".join([head, *parts, "</html>"]), encoding="utf-8")
 
 

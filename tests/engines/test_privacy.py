@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 from harness.oracle import statements
 from harness.people import HEAVY
-from harness.replay import Leak, check_neighbours
 from support import exact_rows, make_mall, make_workspace, mall_tables, shop_rows, spent, table_of
 
 from dpcloak import Error
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.engines.cells import Cells
 from dpcloak.engines.records import Records
 from dpcloak.engines.remote.reader import RemoteReader

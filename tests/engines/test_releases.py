@@ -10,9 +10,10 @@ import pytest
 from harness import owners
 from harness.people import CROWDED, HEAVY
 from harness.releases import options_for, released
-from harness.replay import check_neighbours
-from support import make_workspace, protect_values, shop_rows, table_of
+from support import make_mall, make_workspace, mall_tables, protect_values, shop_rows, table_of
 
+import dpcloak
+from dpcloak.audit.replay import check_neighbours
 from dpcloak.curator import curator
 from dpcloak.ledger import entries
 from dpcloak.privacy import entropy
@@ -116,3 +117,12 @@ def test_a_joint_run_reads_its_people_in_place(site, tmp_path):
     with owners.in_the_clear():
         found = owners.together(*pair, {"k": 2, "epsilon": 20})[1]
     assert np.sort(found.centres, axis=0) == pytest.approx(np.array([[20, 20], [80, 80]]), abs=1)
+
+
+def test_the_owners_tools_see_the_same_people_in_place(site, tmp_path):
+    tables = mall_tables(30)
+    places = make_mall(tmp_path / "here", tables), make_mall(tmp_path / "there", tables, on=site)
+    for name in ("t", "lines")[: 1 + site.enforces_keys]:
+        ours, theirs = (dpcloak.risk.report(name, workspace=own) for own in places)
+        assert ours["people"] == theirs["people"] < theirs["rows"]
+        assert ours["uniqueness"] == pytest.approx(theirs["uniqueness"])

@@ -13,12 +13,12 @@ import pytest
 from harness import servers
 from harness.oracle import check_against_duckdb, statements
 from harness.people import HEAVY
-from harness.replay import check_neighbours
 from harness.sites import SparkSite
 from support import exact_rows, make_mall, make_workspace, mall_tables, shop_rows, spent, table_of
 
 import dpcloak
 from dpcloak import Error
+from dpcloak.audit.replay import check_neighbours
 from dpcloak.catalog.servers import Engine
 from dpcloak.curator.meter import Meter
 from dpcloak.engines.spark.session import session_for

@@ -1,22 +1,15 @@
-"""Two owners in one process, and their computation without the encryption."""
+"""Two owners in one process."""
 
-import math
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from itertools import combinations
-from types import SimpleNamespace
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from support import make_workspace, protect_values
 
-from dpcloak.ckks.comparing import STRETCHES
-from dpcloak.ckks.scheme import Sealed
-from dpcloak.ckks.sizes import RING, SLOTS, UNIT
-from dpcloak.joint import sides
 from dpcloak.privacy import entropy
 
 SECRET = "known to these two owners alone"
@@ -71,63 +64,3 @@ def seeded_apart(host_seed, guest_seed):
 
     with mock.patch.object(entropy, "random_bytes", random_bytes):
         yield
-
-
-def soft_sign(values):
-    for stretch in STRETCHES:
-        values = (3 * stretch * values - (stretch * values) ** 3) / 2
-    return values
-
-
-def _full(values):
-    return np.pad(values, (0, SLOTS - len(values)))
-
-
-class ClearKeys:
-    def __init__(self, scheme):
-        self.scheme = scheme
-
-    def public(self):
-        return b"", b""
-
-    def encrypted(self, values, level):
-        return _full(values).tobytes()
-
-    def opened(self, sealed):
-        return sealed.bodies
-
-
-class ClearCircuit:
-    def __init__(self, scheme, *keys):
-        self.scheme = scheme
-
-    def fetched(self, name, level):
-        return np.frombuffer(self.scheme.kept[name])
-
-    def weights(self, k, theirs, gap, present, compared):
-        found = np.ones((k, 1)) * present[0] * _full(present[1])
-        for first, second in combinations(range(k), 2):
-            factors, added = gap(first, second)
-            gaps = factors @ np.array(theirs) + _full(added)
-            assert np.abs(gaps).max() <= 1 + 1e-9
-            found[[first, second]] *= (1 + np.outer([1, -1], soft_sign(gaps))) / 2
-            compared()
-        return found
-
-    def add_products(self, totals, weights, values):
-        found = [math.fsum(_full(value) * weight) for value in values for weight in weights]
-        return np.add(totals, found).tolist() if totals else found
-
-    def sealed(self, totals):
-        return Sealed(
-            np.rint(np.array(totals) * UNIT).astype(np.int64), np.zeros((len(totals), RING), int)
-        ), 1
-
-
-def clear_scheme(k=None):
-    kept = {}
-    return nullcontext(SimpleNamespace(top=1, kept=kept, keep=kept.__setitem__, centred=lambda own: own))
-
-
-def in_the_clear():
-    return mock.patch.multiple(sides, Keys=ClearKeys, Circuit=ClearCircuit, _scheme=clear_scheme)

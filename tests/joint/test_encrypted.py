@@ -8,13 +8,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from harness import owners
-from harness.owners import SECRET, blobs, in_the_clear, owner, seeded_apart, soft_sign, together
+from harness.owners import SECRET, blobs, owner, seeded_apart, together
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import folder_of
 
 from dpcloak import Error
+from dpcloak.audit.in_the_clear import ClearCircuit, clear_scheme, in_the_clear, soft_sign
 from dpcloak.ckks import comparing
 from dpcloak.ckks.circuit import Circuit
 from dpcloak.ckks.keys import Keys
@@ -82,10 +82,10 @@ def test_the_error_is_far_below_its_bound_with_everybody_at_a_tie(parties):
     rng = np.random.default_rng(0)
     own, theirs = np.full(SLOTS, 0.7), rng.choice([0.7, -0.7], SLOTS) / MOST_FACTOR
     everybody = np.ones(SLOTS)
-    with owners.clear_scheme() as plain:
+    with clear_scheme() as plain:
         sides = (
             (circuit, *(fetched(parties, column, scheme.top) for column in (theirs, everybody))),
-            (owners.ClearCircuit(plain), theirs, everybody),
+            (ClearCircuit(plain), theirs, everybody),
         )
 
     def gap(first, second):
@@ -146,7 +146,7 @@ def test_the_sign_is_sure_beyond_its_stated_gap():
 @given(st.lists(st.floats(-1, 1) | st.floats(-0.02, 0.02), min_size=28, max_size=28))
 def test_weights_add_up_to_at_most_one_whatever_the_gaps(gaps):
     remaining = iter(gaps)
-    weights = owners.ClearCircuit(None).weights(
+    weights = ClearCircuit(None).weights(
         8, [np.zeros(SLOTS)], lambda *_: (np.zeros(1), np.array([next(remaining)])), (1, np.ones(1)), list
     )[:, 0]
     assert weights.min() >= -1e-12 and weights.sum() <= 1 + 1e-12

@@ -8,11 +8,12 @@ from unittest import mock
 import numpy as np
 import pytest
 from harness import servers
-from harness.owners import SECRET, blobs, in_the_clear, owner, together
-from harness.replay import Leak, check_neighbours
+from harness.owners import SECRET, blobs, owner, together
 from support import edit_catalog, folder_of, make_workspace, shop_rows
 
 from dpcloak import BudgetExceeded, Error
+from dpcloak.audit.in_the_clear import in_the_clear
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.ckks.sizes import SLOTS
 from dpcloak.curator import halves
 from dpcloak.curator.meter import Meter

@@ -9,12 +9,12 @@ import pytest
 from harness.oracle import statements
 from harness.people import HEAVY, row
 from harness.queries import queries
-from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import make_mall, mall_tables, spent, table_of
 
 from dpcloak import Error
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.curator import rank_scores
 from dpcloak.engines import values
 from dpcloak.engines.rows import RowsSql

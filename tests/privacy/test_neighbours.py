@@ -6,17 +6,15 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from harness import faults
 from harness.people import HEAVY, row
-from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import make_workspace, shop_rows, table_of
 
-from dpcloak.curator import choices
-from dpcloak.curator.session import Session
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.engines import snapshot
 from dpcloak.engines.cells import Cells
-from dpcloak.plan.cells import Bound
 from dpcloak.sql.measuring import locate
 
 MANY_COUNTS = ", ".join(f"COUNT_IF(units = {n})" for n in range(14))
@@ -106,49 +104,14 @@ def test_row_order_does_not_reach_the_sums(tmp_path):
     assert exact[0][0].tolist() == exact[1][0].tolist() != [[0]]
 
 
-def _no_clipping(patch):
-    patch.setattr(Cells, "_factor", lambda cells, bound: "1")
-
-
-def _half_the_sensitivity(patch):
-    honest = Bound.sensitivity.fget
-    patch.setattr(Bound, "sensitivity", property(lambda bound: honest(bound) // 2))
-
-
-def _uncapped_keys(patch):
-    honest = Cells.key_weights
-    patch.setattr(
-        Cells, "key_weights", lambda cells, weights: honest(cells, [*weights, *[weights[-1]] * 999])
-    )
-
-
-def _candidates_from_the_data(patch):
-    honest = choices.cap
-    largest = lambda histogram: 2.0 ** (histogram.levels.max() / 8)  # noqa: E731
-    patch.setattr(
-        choices, "cap", lambda h, search: honest(h, choices.CapSearch(1, largest(h), 3, 3, search.whole))
-    )
-
-
-def _row_count_in_the_receipt(patch):
-    honest = Session.receipt
-
-    def receipt(session):
-        found = honest(session)
-        found.notes.append(str(session._source.snapshot.path("t").stat().st_size))
-        return found
-
-    patch.setattr(Session, "receipt", receipt)
-
-
 @pytest.mark.parametrize(
     "plant",
     [
-        _no_clipping,
-        _half_the_sensitivity,
-        _uncapped_keys,
-        _candidates_from_the_data,
-        _row_count_in_the_receipt,
+        faults.no_clipping,
+        faults.half_the_sensitivity,
+        faults.uncapped_keys,
+        faults.candidates_from_the_data,
+        faults.size_in_the_receipt,
     ],
 )
 def test_the_harness_catches_a_planted_fault(heavy_pair, monkeypatch, plant):
@@ -156,5 +119,5 @@ def test_the_harness_catches_a_planted_fault(heavy_pair, monkeypatch, plant):
     with pytest.raises(Leak):
         check(
             heavy_pair,
-            "SELECT item, COUNT(*) FROM t GROUP BY item" if plant is _uncapped_keys else QUERIES[1],
+            "SELECT item, COUNT(*) FROM t GROUP BY item" if plant is faults.uncapped_keys else QUERIES[1],
         )

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 from harness.people import CROWDED, HEAVY, row
 from harness.releases import OF_PEOPLE, options_for, released
-from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import make_workspace, protect_values, shop_rows, table_of
 
 import dpcloak
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.curator import private_vectors
 from dpcloak.curator.private_counts import PrivateCounts
 from dpcloak.curator.private_records import PrivateMarginals

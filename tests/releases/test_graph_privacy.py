@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 from harness.graphs import by_edge, by_node, communities, edge_table
 from harness.noise_law import follows_weights
-from harness.replay import Leak, check_neighbours
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpcloak import Error
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.catalog.model import Catalog
 from dpcloak.curator import private_graph
 from dpcloak.curator.meter import Meter

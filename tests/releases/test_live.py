@@ -5,11 +5,11 @@ from datetime import date, timedelta
 
 import numpy as np
 import pytest
-from harness.replay import Leak, check_neighbours
 from support import edit_catalog, folder_of, spent, table_of
 
 import dpcloak
 from dpcloak import Error
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.engines.running import Usage
 from dpcloak.ledger import entries
 from dpcloak.ledger.ledger import Ledger

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from harness.replay import check_neighbours
 from support import EXACT, make_mall, mall_tables, shop_rows, spent
 
 from dpcloak import Error
 from dpcloak.answer import rows_of
+from dpcloak.audit.replay import check_neighbours
 
 GROUPED = "SELECT region, COUNT(*) AS n, SUM(spend) AS total FROM t GROUP BY region"
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from harness.people import CROWDED, HEAVY
 from harness.pictures import album, bars
-from harness.replay import Leak, check_neighbours
 from support import make_workspace, shop_rows, table_of
 from torch import nn
 
 import dpcloak
+from dpcloak.audit.replay import Leak, check_neighbours
 from dpcloak.curator import gradients, private_examples
 from dpcloak.engines.examples import Examples
 

@@ -11,6 +11,14 @@ _PERSONAL_NAMES = re.compile(
     r"|(.*_)?(comments?|notes?|remarks?)"
 )
 _IDENTIFIERS = re.compile(r"(row_?|record_?)?id|(.*_)?(uuid|guid|free_?text|description|message)")
+_PERSONS_KEYS = re.compile(
+    r"(user|customer|cust|client|patient|person|member|employee|student|subject|respondent|participant|account)"
+    r"_?(id|no|number|key)|user|customer|patient|person"
+)
+
+
+def seems_a_persons_key(name: str) -> bool:
+    return bool(_PERSONS_KEYS.fullmatch(name_key(name).replace("-", "_")))
 
 
 def seems_personal(name: str) -> bool:

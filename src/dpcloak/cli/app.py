@@ -10,6 +10,7 @@ import dpcloak
 from dpcloak.cli import (
     allowances,
     asking,
+    auditing,
     books,
     clusters,
     graphs,
@@ -17,6 +18,7 @@ from dpcloak.cli import (
     models,
     release_kinds,
     releasing,
+    risks,
     serving,
 )
 from dpcloak.cli.options import (
@@ -235,6 +237,9 @@ for command in (clusters.clusters, graphs.graph, models.model, models.images):
 app.command()(models.predict)
 app.command()(releasing.sample)
 app.command()(releasing.compare)
+app.command()(risks.risk)
+app.command()(risks.anonymize)
+app.command()(auditing.audit)
 app.command()(releasing.methods)
 
 

@@ -93,7 +93,7 @@ class Guest:
         """For each block its columns, who has values and, for an early one, who is at each landmark."""
         cells, values = self._half._placed(landmarks, ball, radius)
         for number in self._half._blocks:
-            for column in [*values[_block(number)].T, 1.0 * (cells[_block(number)] >= 0)]:
+            for column in [*values[_block(number)].T, (cells[_block(number)] >= 0).astype(float)]:
                 yield self._keys.encrypted(column, self._keys.scheme.top)
             for cell in range(len(landmarks) * (number < early_blocks)):
                 yield self._keys.encrypted(1.0 * (cells[_block(number)] == cell), 1)
@@ -152,7 +152,11 @@ class Host:
                 return factors[1] / most, (own @ factors[0] + shift) / most
 
             weights = circuit.weights(
-                len(centres), theirs, gap, (present, 1.0 * (self._cells[_block(number)] >= 0)), self._step
+                len(centres),
+                theirs,
+                gap,
+                (present, (self._cells[_block(number)] >= 0).astype(float)),
+                self._step,
             )
             # Unused slots hold zero in every column, the ones included.
             totals = circuit.add_products(totals, weights, [*own.T, *theirs, np.ones(len(own))])

@@ -30,6 +30,7 @@ ARROW_TYPES = {
     Type.ARRAY: pa.list_(pa.float64()),
     Type.IMAGE: pa.binary(),
 }
+TYPES_OF_ARROW = {arrow: kind for kind, arrow in ARROW_TYPES.items()}
 
 
 def connect(engine: Engine | None = None, spill: Path | None = None) -> Connection:

@@ -151,6 +151,8 @@ class State:
     access: Access = field(default_factory=Access)
     leaving: bool = False
     """It is on its way to another place, and must not be used here."""
+    outside: int = 0
+    """How often the owner made something to hand over that is not differentially private."""
 
     @property
     def left(self) -> Cost:
@@ -228,6 +230,8 @@ class State:
                 return replace(self._inheriting(entry["tables"]), load=load)
             case 1, "leave" | "arrive":
                 return replace(self, leaving=entry["kind"] == "leave")
+            case 1, "outside":
+                return replace(self, outside=self.outside + 1)
             case 1, "answer" | "stop" | "retry" | "analyst" | "owner-token" | "publish" | "withdraw":
                 return self
         raise Error("This ledger was written by a later dpcloak. Upgrade dpcloak to use it.")
@@ -269,6 +273,7 @@ class State:
             )
             | ({"access": self.access.to_json()} if self.access != Access() else {})
             | ({"leaving": True} if self.leaving else {})
+            | ({"outside": self.outside} if self.outside else {})
         )
 
     @classmethod
@@ -288,6 +293,7 @@ class State:
             tables,
             Access.from_json(stored.get("access", {})),
             "leaving" in stored,
+            stored.get("outside", 0),
         )
 
 

@@ -1,0 +1,182 @@
+"""The statistical test of a request: its own draws, made again and again on the inputs that a replay recorded.
+
+The replay has shown that all else in the request follows from the draws. With the earlier outputs fixed, the draws'
+costs add up to at most the price, so any of them together must be as private as the request claims.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpcloak.audit.bounds import Features
+from dpcloak.audit.finding import FEWEST_RUNS
+from dpcloak.audit.replay import Draw
+from dpcloak.plan.noisy import Floats
+from dpcloak.privacy.noise import Laplace, Noise
+from dpcloak.privacy.sampled_gaussian import SampledGaussian
+from dpcloak.privacy.selection import KeySelection
+
+MOST_TESTS = 2
+_MOST_QUICK, _MOST_SLOW, _SLOWER = 16, 2, 100
+_WIDEST_QUICK = 2**40
+"""Wider noise is drawn in decimal arithmetic."""
+_TELLING = 50.0
+"""Stands for the infinite loss of an output that one neighbour cannot give."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One noisy number, or one choice."""
+
+    strength: float
+    draw: Callable[[int, int], Floats]
+    """From the side and the number of runs: the privacy loss of each output, or other features of it in rows."""
+    is_quick: bool = True
+    is_loss: bool = True
+
+
+def redrawn(pairs: Sequence[tuple[Draw, Draw]], runs: int) -> Iterator[tuple[Features, int]]:
+    """The noisy numbers that the person moves most. Then, fewer times, those with the strongest slow draws."""
+    parts = sorted((part for a, b in pairs for part in _PARTS[a.kind](a, b)), key=lambda part: -part.strength)
+    quick = [part for part in parts if part.is_quick][:_MOST_QUICK]
+    slow = [part for part in parts if not part.is_quick][:_MOST_SLOW]
+    if quick:
+        yield _features(quick, runs), runs
+    if slow:
+        yield _features(quick + slow, fewer := max(runs // _SLOWER, FEWEST_RUNS)), fewer
+
+
+def _features(parts: list[_Part], runs: int) -> Features:
+    features = {"loss": np.zeros((2, runs))}
+    for number, part in enumerate(parts):
+        drawn = np.array([part.draw(side, runs) for side in (0, 1)])
+        if part.is_loss:
+            features["loss"] += drawn
+        else:
+            features |= {f"{number} {place}": own for place, own in enumerate(drawn.transpose(2, 0, 1))}
+    return features
+
+
+def _loss(noise: Noise, noisy: Any, ends: Sequence[int]) -> Floats:
+    first, second = (np.abs((noisy - end).astype(np.float64)) / noise.spread for end in ends)
+    return np.asarray(first - second if isinstance(noise, Laplace) else (first**2 - second**2) / 2).round(9)
+
+
+def _repeated(value: int, runs: int) -> Any:
+    return np.full(runs, value, np.int64 if abs(value) < 2**62 else object)
+
+
+def _noisy_numbers(first: Draw, second: Draw) -> Iterator[_Part]:
+    def draw(ends: tuple[int, int], side: int, runs: int) -> Floats:
+        return _loss(noise, noise.add_to(_repeated(ends[side], runs)), ends)
+
+    noise, before, after = first.mechanism, np.ravel(first.exact), np.ravel(second.exact)
+    moves = np.abs((after - before).astype(np.float64))
+    for place in np.argsort(-moves)[: min(_MOST_QUICK, np.count_nonzero(moves))]:
+        yield _Part(
+            moves[place] / noise.deviation,
+            partial(draw, (int(before[place]), int(after[place]))),
+            noise.spread < _WIDEST_QUICK,
+        )
+
+
+def _keys(first: Draw, second: Draw) -> Iterator[_Part]:
+    def draw(ends: tuple[int, int], side: int, runs: int) -> Floats:
+        passed, noisy = selection.select(_repeated(ends[side], runs))
+        losses = np.zeros(runs)
+        losses[passed] = _loss(selection.noise, noisy, ends) if ends[0] else _TELLING
+        return losses
+
+    selection: KeySelection = first.mechanism
+    for key, weight in second.exact.items():
+        if move := weight - first.exact.get(key, 0):
+            yield _Part(
+                move / selection.noise.deviation * (1 + (move == weight)),
+                partial(draw, (weight - move, weight)),
+            )
+
+
+def _gradient_step(first: Draw, second: Draw) -> Iterator[_Part]:
+    """Along the person's own gradient, which is in a step only if they are taken."""
+
+    def draw(side: int, runs: int) -> Floats:
+        totals = np.zeros(runs)
+        totals[step.take(runs)] = side * length
+        exponents = length * (step.add_to(totals) - length / 2) / step.deviation**2
+        return np.asarray(np.log1p(float(step.rate) * np.expm1(np.minimum(exponents, _TELLING))))
+
+    step: SampledGaussian = first.mechanism
+    if length := float(np.linalg.norm(second.exact - first.exact)):
+        yield _Part(length * float(step.rate) / step.deviation, draw)
+
+
+def _rate(mechanism: Any, epsilon: Fraction) -> float:
+    return float(epsilon / mechanism.sensitivity) / (1 if mechanism.monotone else 2)
+
+
+def _choice(first: Draw, second: Draw) -> Iterator[_Part]:
+    def draw(side: int, runs: int) -> Floats:
+        scores = (first, second)[side].exact
+        return np.asarray(
+            moves[[first.mechanism.choose(scores, first.settings["prior"]) for _ in range(runs)]]
+        )
+
+    moves = (np.array(second.exact, object) - np.array(first.exact, object)).astype(np.float64)
+    moves *= _rate(first.mechanism, first.mechanism.epsilon)
+    if np.ptp(moves):
+        yield _Part(float(np.ptp(moves)), draw, is_quick=False)
+
+
+def _choices(first: Draw, second: Draw) -> Iterator[_Part]:
+    def moves(groups: Any, candidates: Any) -> Floats:
+        before, after = (own.scores[np.searchsorted(own.edges, candidates, "right") - 1] for own in groups)
+        return np.asarray(after - before, np.float64) * _rate(first.mechanism, first.mechanism.strength)
+
+    def draw(groups: Any, side: int, runs: int) -> Floats:
+        return moves(
+            groups, [first.mechanism.choose(groups[side], first.settings["prior"]) for _ in range(runs)]
+        )
+
+    for groups in zip(first.exact, second.exact, strict=True):
+        if strength := float(np.ptp(moves(groups, np.union1d(*(own.edges for own in groups))[:-1]))):
+            yield _Part(strength, partial(draw, groups), is_quick=False)
+
+
+def _on_counts(first: Draw, second: Draw) -> Iterator[_Part]:
+    """These give lists of cells, or of a tree's splits."""
+
+    def described(output: Any) -> list[Any]:
+        if isinstance(output, tuple):
+            return [output[1][output[0] == moved].sum(), len(output[0])]
+        if len(output) and isinstance(output[0], list):
+            return [sum(map(any, output)), sum(map(sum, output))]
+        return [np.count_nonzero(np.equal(output, moved)), np.count_nonzero(np.equal(output, moved + 1))]
+
+    def draw(side: int, runs: int) -> Floats:
+        held = (first, second)[side].exact
+        cells, counts = (np.array([*own], np.int64) for own in (held, held.values()))
+        return np.array([described(first.mechanism.release(cells, counts)) for _ in range(runs)], np.float64)
+
+    moves = {cell: count - first.exact.get(cell, 0) for cell, count in second.exact.items()}
+    if moves and moves[moved := max(moves, key=moves.__getitem__)]:
+        yield _Part(
+            float(first.mechanism.epsilon) * moves[moved] / first.mechanism.sensitivity,
+            draw,
+            is_quick=False,
+            is_loss=False,
+        )
+
+
+_PARTS: dict[str, Callable[[Draw, Draw], Iterator[_Part]]] = {
+    "noise": _noisy_numbers,
+    "stream": _noisy_numbers,
+    "keys": _keys,
+    "step": _gradient_step,
+    "choice": _choice,
+    "choices": _choices,
+    "counts": _on_counts,
+}

@@ -1,0 +1,240 @@
+"""Classical anonymisation of a table, for owners whose rules demand it. It is not differentially private."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.answer import Tabular
+from dpcloak.errors import Error
+from dpcloak.plan.coding import Codes
+from dpcloak.releases.files import TABLE_SUFFIXES, write_table
+from dpcloak.releases.result import FilePath, Progress
+from dpcloak.risk import roles, treatments
+from dpcloak.risk.axes import Axis
+from dpcloak.risk.coding import Coded, groups_of, refined
+from dpcloak.risk.hierarchies import tree_of
+from dpcloak.risk.limits import Limits
+from dpcloak.risk.measures import Sensitive, measured
+from dpcloak.risk.mondrian import mondrian
+from dpcloak.risk.source import MOST_QUASI, Names, Rows, Source
+from dpcloak.risk.uniqueness import uniqueness
+from dpcloak.risk.wording import percent
+from dpcloak.workspace import Workspace
+
+NOT_PRIVATE = (
+    "This is NOT differentially private, and lies outside the budget's guarantee. Someone who knows more than you "
+    "expect, or who also has another release of these people, may still learn about one of them."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Anonymized(Tabular):
+    table: pa.Table
+    _summary: dict[str, Any]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._summary["warnings"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `anonymize --format json` prints."""
+        return dict(self._summary)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.table.num_rows:,} anonymised rows", *self.warnings, NOT_PRIVATE])
+
+
+def anonymize(
+    data: Any,
+    *,
+    quasi: Names = None,
+    k: int | None = None,
+    sensitive: Names = None,
+    l: int | None = None,
+    diversity: str | None = None,
+    c: float | None = None,
+    t: float | None = None,
+    hierarchies: Mapping[str, Any] | None = None,
+    suppress: Names = None,
+    mask: Names = None,
+    shuffle: Names = None,
+    pseudonym: Names = None,
+    key_file: FilePath | None = None,
+    keep: Names = None,
+    out: FilePath | None = None,
+    workspace: Workspace | FilePath | None = None,
+    person: str | None = None,
+    one_row_per_person: bool = False,
+    csv: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
+    progress: Progress | None = None,
+) -> Anonymized:
+    """Generalise the `quasi` columns until every group has k people, and treat the others. See docs/risk.md.
+
+    `data` is a path, a pandas, Polars or Arrow table, or the name of a table of the `workspace`.
+    """
+    progress, limits, source = (
+        progress or (lambda _: None),
+        Limits.checked(k, l, diversity, c, t),
+        Source(data, workspace),
+    )
+    if bool(pseudonym) != bool(key_file):
+        raise Error(
+            "Pseudonyms need a secret key: give both --pseudonym COLUMN and --key-file FILE, which may be new."
+        )
+    path = source.destination(out, TABLE_SUFFIXES, [key_file, *(hierarchies or {}).values()]) if out else None
+    rows = source.read(person, one_row_per_person, {"csv": csv, "sheet": sheet}, progress)
+    given = {"quasi": quasi, "sensitive": sensitive, "suppress": suppress, "mask": mask, "shuffle": shuffle}
+    named = _by_treatment(rows, given | {"pseudonym": pseudonym, "keep": keep})
+    _require_consistent(named, limits, asks_for_groups=k is not None or limits.concern_values)
+    notes = [*rows.notes, *_treat_the_unnamed(rows, named)]
+    if len(named["suppress"]) == rows.table.num_columns:
+        raise Error("No column would be left. Name those that may stay with --keep.")
+
+    axes = _axes(rows, named["quasi"], hierarchies or {})
+    columns, losses, groups = _generalised(rows, axes, limits, named["sensitive"], progress)
+    progress("Treating the other columns")
+    columns |= {name: treatments.masked(rows.coded(name)) for name in named["mask"]}
+    columns |= {name: treatments.shuffled(rows.table[name]) for name in named["shuffle"]}
+    if key_file:
+        key = treatments.key_in(Path(key_file).expanduser(), notes)
+        columns |= {name: treatments.pseudonyms(rows.coded(name), key) for name in named["pseudonym"]}
+    kept = [name for name in rows.table.column_names if name not in named["suppress"]]
+    table = treatments.shuffled(pa.table({name: columns.get(name, rows.table[name]) for name in kept}))
+    table = table.replace_schema_metadata({"dpcloak": NOT_PRIVATE})
+
+    treatment = {name: _DONE[option] for option, names in named.items() for name in names}
+    summary = {
+        "differentially_private": False,
+        "notice": NOT_PRIVATE,
+        "rows": len(table),
+        "people": rows.people.count,
+        **(
+            measured(groups, rows.people, {name: rows.coded(name) for name in named["sensitive"]})
+            if axes
+            else {}
+        ),
+        "loss": float(np.mean([*losses.values()])) if axes else None,
+        "columns": [
+            {"column": name, "treatment": treatment.get(name, "kept"), "loss": losses.get(name)}
+            for name in rows.table.column_names
+        ],
+        "warnings": notes + _cautions(rows, named, columns, groups, limits),
+    }
+    source.record(f"{limits} on {', '.join(axes)}" if axes else "columns treated, with no groups")
+    if path:
+        progress(f"Writing {out}")
+        write_table(path, table.schema, [table])
+    return Anonymized(table, summary)
+
+
+_DONE = {
+    "quasi": "generalised",
+    "sensitive": "kept, as sensitive",
+    "suppress": "suppressed",
+    "mask": "masked",
+    "shuffle": "shuffled",
+    "pseudonym": "pseudonyms",
+    "keep": "kept",
+}
+
+
+def _by_treatment(rows: Rows, given: Mapping[str, Names]) -> dict[str, list[str]]:
+    named, seen = {option: rows.named(names, option) for option, names in given.items()}, dict[str, str]()
+    for option, names in named.items():
+        for name in names:
+            if seen.setdefault(name, option) != option:
+                raise Error(f"{name} is named by both --{seen[name]} and --{option}. Choose one.")
+    return named
+
+
+def _require_consistent(named: Mapping[str, list[str]], limits: Limits, *, asks_for_groups: bool) -> None:
+    if not named["quasi"] and (asks_for_groups or named["sensitive"] or not any(named.values())):
+        raise Error(
+            "Name the columns that others could know about a person, such as --quasi age,sex,postcode. "
+            "`dpcloak risk` finds the most identifying ones."
+        )
+    if len(named["quasi"]) > MOST_QUASI:
+        raise Error(f"Name at most {MOST_QUASI} quasi-identifiers. With more, hardly any detail is left.")
+    if limits.concern_values and not named["sensitive"]:
+        raise Error("l and t are about a column whose values must not be learned. Name it with --sensitive.")
+
+
+def _treat_the_unnamed(rows: Rows, named: dict[str, list[str]]) -> list[str]:
+    """Direct identifiers are suppressed. Returns notes on those, and on likely quasi-identifiers."""
+    spoken_for = {name for names in named.values() for name in names}
+    found = {name: roles.role_of(rows, name) for name in rows.table.column_names if name not in spoken_for}
+    direct = [name for name, role in found.items() if role.name == roles.DIRECT]
+    named["suppress"] += direct
+    notes = [
+        f"{name} is suppressed, since {found[name].reason}. To have it stay, give --keep." for name in direct
+    ]
+    if knowable := [name for name, role in found.items() if role.name == roles.QUASI]:
+        notes.append(
+            f"Left exact, though others may know it about a person: {', '.join(knowable)}. Add it to --quasi, or "
+            "confirm with --keep."
+        )
+    return notes
+
+
+def _axes(rows: Rows, quasi: list[str], hierarchies: Mapping[str, Any]) -> dict[str, Axis]:
+    axes = {name: Axis(rows.coded(name)) for name in quasi}
+    for wanted, given in hierarchies.items():
+        for name in rows.named(wanted, "hierarchy"):
+            if name not in axes:
+                raise Error(f"{name} has a hierarchy, but is not generalised. Add it to --quasi.")
+            axes[name] = tree_of(name, rows.coded(name), given)
+    return axes
+
+
+def _generalised(
+    rows: Rows, axes: Mapping[str, Axis], limits: Limits, secrets: list[str], progress: Progress
+) -> tuple[dict[str, pa.Array], dict[str, float], Codes]:
+    """The new columns, what each has lost, and the groups as a reader finds them."""
+    columns, losses, labelled, people = {}, {}, [], rows.people
+    if axes:
+        sensitive = {name: Sensitive(rows.coded(name), people) for name in secrets if limits.concern_values}
+        limits.require_possible(people.count, sensitive)
+        progress("Grouping")
+        groups = mondrian([*axes.values()], people, limits, sensitive.values(), progress)
+    for name, axis in axes.items():
+        labels, lost = axis.published(groups)
+        columns[name], losses[name] = (
+            labels.take(groups),
+            float(np.average(lost[groups], weights=people.weights)),
+        )
+        labelled.append(Coded((own := Coded.of(labels)).values, own.codes[groups]))
+    return columns, losses, groups_of(labelled, len(rows.table))
+
+
+def _cautions(
+    rows: Rows, named: Mapping[str, list[str]], columns: Mapping[str, pa.Array], groups: Codes, limits: Limits
+) -> list[str]:
+    if not named["quasi"]:
+        return [
+            "No column was generalised, so people may be told apart as before. `dpcloak risk` shows how many."
+        ]
+    people, notes = rows.people, []
+    exact = [name for name in rows.table.column_names if not any(name in own for own in named.values())]
+    visible = {f"what is left of {name}": [Coded.of(columns[name])] for name in named["mask"]}
+    visible |= {f"a person's {', '.join(exact)}": [*map(rows.coded, exact)]} if exact else {}
+    for what, own in visible.items():
+        if share := uniqueness(reduce(refined, own, groups), people, limits.k)["below_k"]:
+            notes.append(
+                f"To someone who also knows {what}, {percent(share)} of the people are in a group of fewer than "
+                f"{limits.k}. If anybody could, use --quasi or --suppress for it."
+            )
+    if not people.have_one_row:
+        linked = (named["pseudonym"] or named["keep"]) and rows.keys - {*named["suppress"], *named["shuffle"]}
+        notes.append(
+            f"{', '.join(sorted(rows.keys))} ties a person's rows together. k holds for each row alone, and someone "
+            "who knows several can single the person out."
+            if linked
+            else "k holds for each row alone. Someone who knows several of a person's rows finds several groups."
+        )
+    return notes

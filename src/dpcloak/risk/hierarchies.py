@@ -1,0 +1,60 @@
+"""The owner's hierarchies: for each value, its ever more general names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.answer import rows_of
+from dpcloak.errors import Error
+from dpcloak.owner.given import read_whole
+from dpcloak.risk.axes import ANYTHING, Tree
+from dpcloak.risk.coding import Coded, as_text
+
+
+def tree_of(name: str, column: Coded, given: Any) -> Tree:
+    """`given` is a mapping, or a file or table with a row for each value."""
+    ancestors: dict[str, tuple[str, ...]] = {}
+    for value, *above in _lines(name, given):
+        path = tuple(own for own in above if own not in (None, ANYTHING))
+        if value is not None and ancestors.setdefault(value, path) != path:
+            raise Error(f"The hierarchy of {name} has {value!r} twice, in different places. Remove one line.")
+    texts = as_text(column.values).to_pylist()
+    if missing := [text for text in texts if text not in ancestors]:
+        raise Error(
+            f"The hierarchy of {name} lacks {len(missing):,} of its values, such as {missing[0][:40]!r}. Give each a "
+            "line: the value, and then ever more general names for it."
+        )
+    depth = max((len(ancestors[text]) for text in texts), default=0) + 1
+    # From the top down. A value with few ancestors stands for itself on the levels that it lacks.
+    paths = [(ANYTHING, *ancestors[text][::-1], *[text] * (depth - len(ancestors[text]))) for text in texts]
+    order = sorted(range(len(paths)), key=paths.__getitem__)
+    paths = [*(paths[place] for place in order), (ANYTHING, *[None] * depth)]
+    levels = range(depth, -1, -1)
+    nodes = [
+        np.cumsum([path[: n + 1] != paths[max(i - 1, 0)][: n + 1] for i, path in enumerate(paths)])
+        for n in levels
+    ]
+    places = np.append(np.argsort(order), column.null).astype(np.intp)
+    return Tree(
+        Coded(column.values.take(pa.array(order, pa.int64())), places[column.codes]),
+        np.array(nodes),
+        [pa.array([path[n] for path in paths], pa.string()) for n in levels],
+    )
+
+
+def _lines(name: str, given: Any) -> Iterable[Sequence[Any]]:
+    if isinstance(given, Mapping):
+        try:
+            values = as_text(pa.array([*given])).to_pylist()
+            above = ([own] if isinstance(own, str) else [*map(str, own)] for own in given.values())
+            return [[value, *names] for value, names in zip(values, above, strict=True)]
+        except (TypeError, pa.ArrowException):
+            raise Error(f'Give the hierarchy of {name} as in {{"Lyon": ["France", "Europe"]}}.') from None
+    rows = read_whole(given, {"csv": {"header_row": 0}})[0]
+    if rows.num_columns < 2:
+        raise Error(
+            f"The hierarchy of {name} has one column. After each value, add ever more general names for it."
+        )
+    return rows_of(pa.table([*map(as_text, rows.columns)], names=rows.column_names))

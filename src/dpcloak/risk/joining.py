@@ -1,0 +1,57 @@
+"""Linking a second file, which stands for what somebody else has, to the owner's rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import Column
+from dpcloak.engines.connection import TYPES_OF_ARROW
+from dpcloak.errors import Error
+from dpcloak.owner.given import read_given
+from dpcloak.plan.coding import Codes
+from dpcloak.risk.coding import Coded, groups_of
+from dpcloak.risk.source import MOST_QUASI, Rows
+
+
+@dataclass(frozen=True)
+class Join:
+    columns: list[str]
+    linked: Codes
+    """Rows of the owner's that are the only person's to match a row of the file."""
+    figures: dict[str, Any]
+
+
+def joined(rows: Rows, other: Any, usable: list[str], direct: list[str], layout: Mapping[str, Any]) -> Join:
+    """On those of the `usable` columns that both have. A `direct` identifier that both have checks the links."""
+    wanted = {name: Column(type=TYPES_OF_ARROW[rows.table[name].type]) for name in [*usable, *direct]}
+    theirs, notes, others = read_given(other, wanted, dict(layout))
+    rows.notes.extend(notes)
+    if not (shared := [name for name in usable if name in theirs.column_names][:MOST_QUASI]):
+        raise Error(
+            f"The second file has none of the columns {', '.join(usable[:30])}. Rename those of its own that mean "
+            f"the same: it has {', '.join([*theirs.column_names, *others][:30])}."
+        )
+    both = pa.concat_tables(
+        [rows.table.select(theirs.column_names), theirs.cast(rows.table.select(theirs.column_names).schema)]
+    )
+    ours, found = np.split(groups_of((Coded.of(both[name]) for name in shared), len(both)), [len(rows.table)])
+    row_of, holders = np.zeros((2, len(both)), np.intp)
+    row_of[ours] = np.arange(len(ours))
+    holders[: ours.max() + 1] = rows.people.in_groups(ours)
+    alone = np.flatnonzero(holders[found] == 1)
+    matches, right = row_of[found[alone]], None
+    if len(alone) and (check := next((name for name in direct if name in theirs.column_names), None)):
+        names = Coded.of(both[check]).codes
+        right = float((names[matches] == names[len(ours) + alone]).mean())
+    linked = matches[np.unique(rows.people.of_row[matches], return_index=True)[1]]
+    figures = {
+        "rows": len(theirs),
+        "columns": shared,
+        "linked_rows": len(alone),
+        "people": len(linked),
+        "right": right,
+    }
+    return Join(shared, np.random.default_rng().permutation(linked), figures)

@@ -1,0 +1,86 @@
+"""What every group of an anonymised table must reach."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dpcloak.errors import Error, choices_hint
+from dpcloak.releases.options import whole
+from dpcloak.risk.measures import Sensitive, Shares
+
+DEFAULT_K = 10
+_DIVERSITIES = ("distinct", "entropy", "recursive")
+_ROUNDING = 1e-9
+
+
+def checked_k(k: int | None) -> int:
+    return whole(k, "k", 2, 10**9) or DEFAULT_K
+
+
+@dataclass(frozen=True)
+class Limits:
+    k: int
+    l: int | None = None
+    diversity: str = "distinct"
+    c: float | None = None
+    t: float | None = None
+
+    @classmethod
+    def checked(cls, k: Any, l: Any, diversity: Any, c: Any, t: Any) -> "Limits":
+        diversity = diversity or ("distinct" if c is None else "recursive")
+        if diversity not in _DIVERSITIES:
+            raise Error(f"There is no diversity {diversity}. {choices_hint(str(diversity), _DIVERSITIES)}")
+        if l is None and diversity != "distinct":
+            raise Error(f"Give the l for {diversity} diversity, such as --l 2.")
+        if (diversity == "recursive") != (c is not None) or not (c is None or _within(c, 0, math.inf)):
+            raise Error("Recursive diversity, and no other, has a --c above zero, such as 3.")
+        if not (t is None or _within(t, 0, 1)):
+            raise Error(f"t is a distance above 0 and below 1, such as 0.2, not {t}.")
+        return cls(checked_k(k), whole(l, "l", 2, 10**6), diversity, c, t)
+
+    @property
+    def concern_values(self) -> bool:
+        return bool(self.l or self.t)
+
+    def __str__(self) -> str:
+        diversity = f"{self.diversity} l = {self.l}" + (f" with c = {self.c:g}" if self.c else "")
+        return ", ".join([f"k = {self.k}", *[diversity] * bool(self.l), *[f"t = {self.t}"] * bool(self.t)])
+
+    def met(self, shares: Shares) -> NDArray[np.bool_]:
+        met = shares.distinct >= (self.l or 1)
+        if self.l and self.diversity == "entropy":
+            met &= shares.entropy >= self.l - _ROUNDING
+        if self.l and self.c:
+            met &= shares.recursive(self.l) < self.c - _ROUNDING
+        if self.t:
+            met &= shares.distance <= self.t + _ROUNDING
+        return met
+
+    def require_possible(self, people: int, sensitive: Mapping[str, Sensitive]) -> None:
+        """If the whole table as one group fails, so does some group of every other anonymisation."""
+        if people < self.k:
+            raise Error(f"No group can have {self.k:,} people, since the table has {people:,}. Lower --k.")
+        for name, column in sensitive.items():
+            shares = column.within(np.zeros(len(column.codes), np.intp))
+            if self.met(shares)[0]:
+                continue
+            found, remedy = f"only {shares.distinct[0]} distinct values", "Lower --l"
+            if self.l and shares.distinct[0] >= self.l and self.c:
+                found, remedy = f"a ratio of {shares.recursive(self.l)[0]:.3g}", "Raise --c above that"
+            elif self.l and shares.distinct[0] >= self.l:
+                found, remedy = (
+                    f"an entropy l of {shares.entropy[0]:.3g}",
+                    "Lower --l, or use --diversity distinct",
+                )
+            raise Error(
+                f"No anonymisation can reach {self}: in the whole table, {name} has {found}. {remedy}."
+            )
+
+
+def _within(number: Any, low: float, high: float) -> bool:
+    return isinstance(number, Real) and low < float(number) < high

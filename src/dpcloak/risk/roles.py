@@ -1,0 +1,73 @@
+"""Sorting columns into direct identifiers, quasi-identifiers and the rest, by their names and their values."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpcloak.catalog.model import Type
+from dpcloak.catalog.names import seems_a_persons_key, seems_identifying
+from dpcloak.risk.source import Rows
+
+DIRECT, QUASI, OTHER = "direct identifier", "quasi-identifier", "other"
+_KNOWABLE = re.compile(
+    r"\b(age|agep|birth\w*|born|dob|yob|sex|gender|race|ethnic\w*|nationality|citizen\w*|language|marital|married"
+    r"|relationship|children|zip\w*|post ?code|postal|plz|city|town|county|district|region|state|country|puma|lat"
+    r"|latitude|lon|lng|longitude|educ?|education|degree|school|occupation|job|profession|employer|work ?class"
+    r"|industry|department|height)\b"
+)
+_DELICATE = re.compile(
+    r"\b(income|salary|wage|earnings|debt|credit|diagnos\w*|disease|condition|illness|icd\w*|hiv|treatment|medication"
+    r"|disability|religio\w*|party|vote|orientation|convict\w*|offen[cs]e|grade|result)\b"
+)
+_SHAPES = {
+    "email addresses": r"\S+@\S+\.\S+",
+    "internet addresses": r"\d{1,3}(\.\d{1,3}){3}",
+    "phone or account numbers": r"\+\d[\d ().-]{8,}|\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}|[A-Z]{2}\d\d[A-Z\d ]{11,}",
+}
+_FEWEST_VALUES, _NEARLY_ALL = 20, 0.9
+
+
+class Role(NamedTuple):
+    name: str
+    reason: str
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def role_of(rows: Rows, name: str) -> Role:
+    kind, words = rows.table[name].type, _words(name)
+    if name in rows.keys:
+        return Role(DIRECT, "it says whose the row is")
+    if name in rows.facts and rows.facts[name].identifying:
+        return Role(DIRECT, "dpcloak.toml marks it as identifying")
+    for what, shape in _SHAPES.items() if pa.types.is_string(kind) else ():
+        column = rows.coded(name)
+        fits = pc.match_substring_regex(column.values, f"^({shape})$").to_numpy(zero_copy_only=False)
+        if np.append(fits, False)[column.codes].sum() > (column.codes < column.null).sum() / 2:
+            return Role(DIRECT, f"it holds {what}")
+    if _KNOWABLE.search(words):
+        return Role(QUASI, "by its name, others may know it about a person")
+    if pa.types.is_temporal(kind):
+        return Role(QUASI, "others may know when something happened")
+    if seems_identifying(words, Type.TEXT) or seems_a_persons_key(words):
+        return Role(DIRECT, "by its name, it names or describes a person")
+    if (pa.types.is_string(kind) or words.endswith((" id", " no", " number"))) and _is_personal(rows, name):
+        return Role(DIRECT, "nearly every value is one person's alone")
+    return Role(OTHER, "")
+
+
+def _is_personal(rows: Rows, name: str) -> bool:
+    column = rows.coded(name)
+    holders = rows.people.in_groups(column.codes)[column.codes[column.codes < column.null]]
+    return column.null >= _FEWEST_VALUES and bool((holders == 1).mean() >= _NEARLY_ALL)
+
+
+def likeliest_secret(rows: Rows, candidates: list[str]) -> str | None:
+    """By its name, or else the last column that varies."""
+    varied = [name for name in candidates if rows.coded(name).null > 1]
+    return next((name for name in varied if _DELICATE.search(_words(name))), varied[-1] if varied else None)

@@ -1,0 +1,151 @@
+"""The rows that an owner's tool looks at: those of a workspace's table, of a file, or of a table in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dpcloak.catalog.model import Column, Table, find_name
+from dpcloak.catalog.names import seems_a_persons_key
+from dpcloak.errors import Error, choices_hint
+from dpcloak.ledger.entries import cost_json
+from dpcloak.owner.destination import destination
+from dpcloak.owner.exact_rows import rows_with_people
+from dpcloak.owner.given import read_whole
+from dpcloak.privacy.costs import Cost
+from dpcloak.releases.result import FilePath
+from dpcloak.risk.coding import Coded, People, distinct
+from dpcloak.workspace import Workspace
+
+MOST_CELLS, MOST_QUASI = 200_000_000, 30
+Names = str | Iterable[str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    name: str
+    table: pa.Table
+    people: People
+    keys: set[str]
+    """The columns that are known to lead to a person."""
+    facts: Mapping[str, Column]
+    notes: list[str]
+    _coded: dict[str, Coded] = field(default_factory=dict)
+
+    def coded(self, column: str) -> Coded:
+        if column not in self._coded:
+            self._coded[column] = Coded.of(self.table[column])
+        return self._coded[column]
+
+    def named(self, given: Names, option: str) -> list[str]:
+        """The columns that a user means, in a list or with commas between them."""
+        known, found = self.table.column_names, []
+        for item in [given] if isinstance(given, str) else given or ():
+            for name in (
+                [str(item)] if find_name(str(item), known) else filter(str.strip, str(item).split(","))
+            ):
+                if not (match := find_name(name, known)):
+                    raise Error(
+                        f"--{option} names {name.strip()}, and {self.name} has no such column. "
+                        + choices_hint(name, known)
+                    )
+                found.append(match)
+        return [*dict.fromkeys(found)]
+
+
+class Source:
+    def __init__(self, data: Any, workspace: Workspace | FilePath | None) -> None:
+        self._data, self.path = data, Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        if workspace is not None and not isinstance(workspace, Workspace):
+            workspace = Workspace(workspace)
+        self._folder = workspace._folder if workspace else None
+        self._workspace, self._table = workspace, None
+        if self._folder and self.path and not self.path.is_file():
+            tables = self._folder.catalog().tables
+            if not find_name(str(data), tables) and not self.path.is_dir():
+                raise Error(f"There is no file or table {data}. {choices_hint(str(data), tables)}")
+            self._table = find_name(str(data), tables)
+        self.name = self._table or (self.path.name if self.path else "the table")
+
+    def destination(self, wanted: FilePath, suffixes: tuple[str, ...], inputs: Iterable[Any] = ()) -> Path:
+        path = destination(self._folder, wanted, suffixes)
+        read = (Path(own).expanduser() for own in (self._data, *inputs) if isinstance(own, str | os.PathLike))
+        if path.exists() and any(own.exists() and own.samefile(path) for own in read):
+            raise Error(f"{wanted} is one of the files to read. Write to another name.")
+        return path
+
+    def record(self, what: str) -> None:
+        """Before anything is handed over. A file has no ledger unless a workspace was named."""
+        if self._workspace:
+            with self._workspace._ledger().locked() as transaction:
+                transaction.append("outside", cost=cost_json(Cost()), source=self.name, what=what)
+
+    def read(
+        self,
+        person: str | None,
+        one_row_per_person: bool,
+        layout: Mapping[str, Any],
+        progress: Callable[[str], None],
+    ) -> Rows:
+        progress(f"Reading {self.name}")
+        if self._workspace and self._folder and self._table:
+            if person or one_row_per_person or any(layout.values()):
+                raise Error("A table's person and format are those in dpcloak.toml. Leave these options out.")
+            snapshot = self._workspace._curator(table=self._table).snapshot
+            name = snapshot.catalog.private_table(self._table)
+            table, owners = rows_with_people(self._folder, snapshot, name, MOST_CELLS)
+            keys = {key for key in snapshot.catalog.identifiers(name) if key}
+            facts, notes = snapshot.catalog.tables[name].columns, list[str]()
+        else:
+            if declared := self._declared():
+                stated = declared.model_dump(include={"csv", "sheet"}, exclude_none=True)
+                layout = stated | {key: own for key, own in layout.items() if own}
+                person, one_row_per_person = (
+                    person or declared.person_column,
+                    one_row_per_person or declared.one_row_per_person,
+                )
+            table, notes = read_whole(self._data, dict(layout), MOST_CELLS)
+            table, owners, keys = self._with_people(table, person, one_row_per_person, notes)
+            facts = {}
+        if not table.num_rows:
+            raise Error(f"There are no rows in {self.name}. Check the file and its format.")
+        people = People(np.arange(len(table)) if owners is None else distinct(Coded.of(owners).codes)[1])
+        if one_row_per_person and not people.have_one_row:
+            raise Error(
+                f"{self.name} has {len(table):,} rows for {people.count:,} people. Leave out --one-row-per-person."
+            )
+        return Rows(self.name, table, people, keys, facts, notes)
+
+    def _declared(self) -> Table | None:
+        """The workspace's table that is loaded from this very file."""
+        if not (self._folder and self.path):
+            return None
+        folder, path = self._folder, self.path.resolve()
+        return next(
+            (t for t in folder.catalog().tables.values() if (folder.path / t.source).resolve() == path), None
+        )
+
+    def _with_people(
+        self, table: pa.Table, person: str | None, one_row_per_person: bool, notes: list[str]
+    ) -> tuple[pa.Table, pa.ChunkedArray | None, set[str]]:
+        if person is None:
+            for name in filter(seems_a_persons_key, () if one_row_per_person else table.column_names):
+                if len((own := table[name].drop_null()).unique()) < len(own):
+                    raise Error(
+                        f"Values of {name} repeat, so a person may have several rows. If it names the person, give "
+                        f"--person {name}. If each row is another person, give --one-row-per-person."
+                    )
+            notes += ["Each row is taken as one person. If people have several, give --person."] * (
+                not one_row_per_person
+            )
+            return table, None, set()
+        if not (column := find_name(str(person), table.column_names)):
+            raise Error(f"{self.name} has no column {person}, only {', '.join(table.column_names[:30])}.")
+        if lacking := table[column].null_count:
+            notes.append(f"{lacking:,} rows have no {column}. They belong to nobody and are left out.")
+            table = table.filter(table[column].is_valid())
+        return table, table[column], {column}

@@ -1,0 +1,112 @@
+"""Faults to plant in the product. Each has the audit's check that meets it, and what that then says."""
+
+import numpy as np
+
+from dpcloak.curator import choices
+from dpcloak.curator.meter import Meter
+from dpcloak.curator.session import Session
+from dpcloak.engines import records
+from dpcloak.engines.cells import Cells
+from dpcloak.errors import Error
+from dpcloak.ledger.ledger import Ledger
+from dpcloak.plan.cells import Bound
+from dpcloak.privacy import entropy, samplers
+from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.selection import KeySelection
+
+
+def no_clipping(patch):
+    patch.setattr(Cells, "_factor", lambda cells, bound: "1")
+
+
+def half_the_sensitivity(patch):
+    honest = Bound.sensitivity.fget
+    patch.setattr(Bound, "sensitivity", property(lambda bound: honest(bound) // 2))
+
+
+def uncapped_keys(patch):
+    honest = Cells.key_weights
+    patch.setattr(
+        Cells, "key_weights", lambda cells, weights: honest(cells, [*weights, *[weights[-1]] * 999])
+    )
+
+
+def candidates_from_the_data(patch):
+    honest = choices.cap
+
+    def cap(histogram, search):
+        return honest(
+            histogram, choices.CapSearch(1, 2.0 ** (histogram.levels.max() / 8), 3, 3, search.whole)
+        )
+
+    patch.setattr(choices, "cap", cap)
+
+
+def size_in_the_receipt(patch):
+    honest = Session.receipt
+
+    def receipt(session):
+        found = honest(session)
+        found.notes.append(str(session._source.snapshot.path("t").stat().st_size))
+        return found
+
+    patch.setattr(Session, "receipt", receipt)
+
+
+def rows_not_weighted(patch):
+    honest = records._counted
+    patch.setattr(records, "_counted", lambda cells, weights, size: honest(cells, None, size))
+
+
+def noise_too_narrow(patch):
+    honest = samplers.discrete_laplace
+    patch.setattr(samplers, "discrete_laplace", lambda scale, size: honest(scale / 2, size))
+
+
+def a_seed_for_each_request(patch):
+    honest = Meter.__init__
+
+    def seeded(meter, allotment):
+        patch.setattr(entropy, "random_bytes", np.random.default_rng(0).bytes)
+        honest(meter, allotment)
+
+    patch.setattr(Meter, "__init__", seeded)
+
+
+def threshold_too_low(patch):
+    patch.setattr(KeySelection, "threshold", property(lambda selection: selection.weights[0]))
+
+
+def an_error_for_large_totals(patch):
+    honest = Meter.add_noise
+
+    def add_noise(meter, noise, exact, *about, **named):
+        if exact.any():
+            raise Error("Too large.")
+        return honest(meter, noise, exact, *about, **named)
+
+    patch.setattr(Meter, "add_noise", add_noise)
+
+
+def half_the_charge(patch):
+    honest = Ledger.charge
+    patch.setattr(
+        Ledger,
+        "charge",
+        lambda own, cost, *rest, **named: honest(own, Cost(cost.epsilon / 2, cost.delta), *rest, **named),
+    )
+
+
+IN_THE_PRODUCT = {
+    "no clipping": (no_clipping, "query count of many rows", "beyond its sensitivity"),
+    "half the sensitivity": (half_the_sensitivity, "query sum", "beyond its sensitivity"),
+    "uncapped keys": (uncapped_keys, "query selected keys", "one person moved"),
+    "candidates from the data": (candidates_from_the_data, "query count of many rows", "the draws differ"),
+    "the size in the receipt": (size_in_the_receipt, "query count", "the answers differ"),
+    "rows that are not weighted": (rows_not_weighted, "synthetic independent", "beyond its sensitivity"),
+    "noise narrower than charged": (noise_too_narrow, "query count", "at least"),
+    "a seed for each request": (a_seed_for_each_request, "series laplace", "the same noise"),
+    "a threshold that is too low": (threshold_too_low, "query selected keys", "at least"),
+    "an error that depends on the data": (an_error_for_large_totals, "query nobody or one", "the error"),
+    "half the charge": (half_the_charge, "query count", "the ledger was charged"),
+}
