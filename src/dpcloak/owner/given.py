@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dpcloak.catalog.model import Column, find_name
@@ -20,6 +19,7 @@ from dpcloak.owner.exact_rows import require_within
 from dpcloak.owner.folder import Folder
 from dpcloak.owner.frames import as_arrow
 from dpcloak.owner.init import NewTable, init
+from dpcloak.releases.files import with_start_replaced
 
 _Load = Callable[[str, dict[str, Any]], tuple[Snapshot, list[str]]]
 
@@ -71,8 +71,7 @@ def read_whole(
 def _unguarded(rows: pa.Table) -> pa.Table:
     """Without the apostrophes that keep spreadsheets from running text."""
     texts = (
-        pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") if c.type == pa.string() else c
-        for c in rows.columns
+        with_start_replaced(c, f"'({FORMULA})", r"\1") if c.type == pa.string() else c for c in rows.columns
     )
     return pa.table([*texts], names=rows.column_names)
 

@@ -37,11 +37,17 @@ def reported(
             progress(f"Writing row {made:,} of {rows:,}")
 
 
+def with_start_replaced(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """Matching alone is several times as fast, and usually finds nothing."""
+    found = pc.any(pc.match_substring_regex(texts, f"^{pattern}")).as_py()
+    return pc.replace_substring_regex(texts, f"^{pattern}", replacement) if found else texts
+
+
 def _inert(rows: pa.Table) -> pa.Table:
     """Spreadsheets take a leading apostrophe to mean "this is text"."""
 
     def guarded(texts: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
+        return with_start_replaced(texts, f"({FORMULA})", r"'\1")
 
     columns = [guarded(column) if column.type == pa.string() else column for column in rows.columns]
     if len(columns) == 1:

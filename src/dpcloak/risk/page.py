@@ -1,8 +1,9 @@
 """A risk report as one offline page."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ body { margin-top: 1rem } h1 { margin: 0 } h1, p, li, .bars { overflow-wrap: any
 .three p { font-size: .85rem; margin: 0 0 .4rem; color: #4a5866 }
 .bars { display: grid; grid-template-columns: fit-content(55%) 1fr auto; gap: .25rem .6rem; align-items: center }
 .bars { font-size: .9rem; max-width: 48rem } .bars b { text-align: right; font-weight: 600 }
-.bars span { background: #eef1f4 } .bars i { display: block; height: .95rem }
+.bars u { position: absolute; inset: -2px auto; border-left: 2px solid #1d2733 }
+.bars span { background: #eef1f4; position: relative } .bars i { display: block; height: .95rem }
 """
 _STORIES = {
     "linkage": "Look a person up by what you know of them.",
@@ -43,12 +45,13 @@ def write_report(path: Path, found: dict[str, Any]) -> None:
     pages.write_page(path, f"Who could be found in {found['name']}?", parts, _STYLE, private=True)
 
 
-def _bars(bars: list[tuple[str, float, str]]) -> str:
+def _bars(bars: Sequence[tuple[str, float, str]], marks: Sequence[float | None] = ()) -> str:
     """Each has a label, a share and a colour."""
     lines = (
-        f'<div>{escape(label)}</div><span><i class="{colour}" style="width:{share:.1%}"></i></span>'
-        f"<b>{percent(share)}</b>"
-        for label, share, colour in bars
+        f'<div>{escape(label)}</div><span><i class="{colour}" style="width:{share:.1%}"></i>'
+        + ("" if mark is None else f'<u style="left:{mark:.1%}"></u>')
+        + f"</span><b>{percent(share)}</b>"
+        for (label, share, colour), mark in zip(bars, chain(marks, repeat(None)), strict=False)
     )
     return f'<div class="bars">{"".join(lines)}</div>'
 
@@ -83,14 +86,16 @@ def _first_screen(found: dict[str, Any]) -> Iterator[str]:
         yield pages.heading("How often an attacker guesses a secret")
         yield pages.paragraph(
             f"Three attacks tried to answer this about each person: {shown['question']} Each met the table with only "
-            "its names removed, the table blurred into groups, and a differentially private release."
+            "its names removed, the table blurred into groups, and a differentially private release. "
+            "A black line shows what is guessed just as well about people who are not in the data."
         )
         figures = []
         for attack, own in ((name, shown[name]) for name in ATTACKS if shown[name]):
             bars = [(label, own[name]["members"], name) for name, label in _release_names(found).items()]
+            marks = [own[name].get("outsiders") for name in _release_names(found)]
             figures.append(
                 f"<figure><figcaption>{attack.title()}</figcaption>{pages.paragraph(_STORIES[attack])}"
-                f"{_bars([*bars, ('Guessing the majority', own['majority'], 'control')])}</figure>"
+                f"{_bars([*bars, ('Guessing the majority', own['majority'], 'control')], marks)}</figure>"
             )
         yield f'<div class="three">{"".join(figures)}</div>'
         yield pages.lead(

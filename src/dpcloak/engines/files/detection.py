@@ -15,6 +15,7 @@ _FITS = 0.9
 """The share of a column's cells that must fit a type. `load` reports the others."""
 _SCREEN_VALUES = 200
 _SCREEN_IMAGES = 40
+_COLUMNS_A_PASS = 8
 
 _NUMERIC_DATES = [
     separator.join(order)
@@ -96,17 +97,29 @@ class Detection:
             for c in raw.columns
             if c.header and (not declared or c.header in self.declared)
         ]
-        self.texts = {column.header: self._text(column) for column in wanted if column.type == "VARCHAR"}
+        self.texts = self._texts([column for column in wanted if column.type == "VARCHAR"])
         self.columns: dict[str, Detected] = {}
         self.notes: list[str] = []
         self._detect_numbers()
         self._detect_dates()
         self.columns = {c.header: self.columns.get(c.header) or self._remaining(c) for c in wanted}
 
+    def _texts(self, columns: list[RawColumn]) -> dict[str, _Text]:
+        found = {}
+        for start in range(0, len(columns), _COLUMNS_A_PASS):
+            names = [column.sql for column in columns[start : start + _COLUMNS_A_PASS]]
+            self.connection.execute(
+                f"CREATE TEMP TABLE counted AS SELECT {', '.join(names)}, count(*) AS n FROM {self.raw.rows} "
+                f"GROUP BY GROUPING SETS ({', '.join(f'({name})' for name in names)})"
+            )
+            found |= {own.header: self._text(own) for own in columns[start : start + _COLUMNS_A_PASS]}
+            self.connection.execute("DROP TABLE counted")
+        return found
+
     def _text(self, column: RawColumn) -> _Text:
         marks = [*parsing.MISSING_OTHERWISE, *parsing.FOOTERS, *(self.layout.missing or ()), column.header]
         cell = parsing.cleaned(column, marks)
-        grouped = f"SELECT {column.sql}, count(*) AS n FROM {self.raw.rows} GROUP BY 1"
+        grouped = f"SELECT {column.sql}, n FROM counted WHERE {column.sql} IS NOT NULL"
         table = f"values_{column.sql}"
         self.connection.execute(
             f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {cell} AS v, n FROM ({grouped}) WHERE v IS NOT NULL"
