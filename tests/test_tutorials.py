@@ -52,3 +52,13 @@ def test_the_monthly_report_sees_new_data_on_the_old_budget(cli, monkeypatch):
     assert 3000 < january < 3700 < 5000 < february
     assert workspace.budget()["allowances"][0]["share_left"] == 0.84
     assert workspace.budget()["epsilon"]["left"] == 1
+
+
+def test_the_clinic_goes_from_init_to_a_verified_bundle(cli, monkeypatch):
+    follow("tutorial-clinic.md", cli, monkeypatch)
+    workspace = dpcloak.Workspace("clinic")
+    bundle = workspace.fetch_release(workspace.verify_ledger("bundle")["bundle"])
+    costs = {row["condition"]: row["mean_cost"] for row in bundle.parts["costs"].table.to_pylist()}
+    assert costs["heart"] > 2 * costs["none"] and len(bundle.parts) == 7
+    assert "fictional" in Path("bundle/index.html").read_text(encoding="utf-8")
+    assert workspace.pool(["university", "ann"])["epsilon"] == 3 == workspace.budget()["epsilon"]["spent"]

@@ -8,11 +8,13 @@ from dpcloak.errors import BudgetExceeded, Error
 if TYPE_CHECKING:
     from dpcloak import audit, local, mechanisms, risk
     from dpcloak.answer import Answer, Receipt
+    from dpcloak.bundle.result import Bundle
     from dpcloak.client import connect
     from dpcloak.releases.clusters.release import Clusters
     from dpcloak.releases.graph.release import Graph
     from dpcloak.releases.histogram.release import Histogram
     from dpcloak.releases.images.release import Images
+    from dpcloak.releases.linked.release import LinkedTables
     from dpcloak.releases.map.release import Map
     from dpcloak.releases.model.release import Model
     from dpcloak.releases.registry import methods
@@ -26,12 +28,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "BudgetExceeded",
+    "Bundle",
     "Clusters",
     "Error",
     "Estimate",
     "Graph",
     "Histogram",
     "Images",
+    "LinkedTables",
     "Map",
     "Model",
     "Receipt",
@@ -50,6 +54,8 @@ __all__ = [
 _LAZY = {
     "Answer": "answer",
     "Receipt": "answer",
+    "Bundle": "bundle.result",
+    "LinkedTables": "releases.linked.release",
     "Estimate": "releases.result",
     "Clusters": "releases.clusters.release",
     "Graph": "releases.graph.release",

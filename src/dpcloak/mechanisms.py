@@ -140,6 +140,12 @@ def block_vote(
         raise Error("Give one person for each value.")
     seen: dict[Hashable, int] = {}
     owners = [seen.setdefault(own, len(seen)) for own in (range(len(numbers)) if people is None else people)]
+    # As in a workspace, a value with no person is left out.
+    numbers = (
+        np.where([own is None or own != own for own in people], np.nan, numbers)
+        if people is not None
+        else numbers
+    )
     # A fifth of these outweighs all candidates with no vote twenty times over.
     enough = min(math.ceil(10 * math.log(20 * len(grid)) / price) + 10, MOST_BLOCKS)
     vote = BlockVote(price, enough if blocks is None else _whole(blocks, "blocks", MOST_BLOCKS))

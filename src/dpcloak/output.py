@@ -3,11 +3,14 @@
 import csv
 import re
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+FOLDER = ("/",)
+"""In place of a file's suffixes."""
 FORMULA = r"[\t\r]|\s*[-=+@＝＋－＠]"
 """The start of a text that a spreadsheet would run."""
 
@@ -23,6 +26,17 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Likewise, for a folder that is missing or empty."""
+    (draft := path.with_name(f".dpcloak-{secrets.token_hex(4)}")).mkdir()
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -18,7 +18,9 @@ from dpcloak.errors import Error, choices_hint
 from dpcloak.ledger import upkeep
 from dpcloak.ledger.entries import State
 from dpcloak.ledger.ledger import Ledger
-from dpcloak.owner import budget
+from dpcloak.ledger.store import of_kind
+from dpcloak.output import FOLDER
+from dpcloak.owner import budget, lineage
 from dpcloak.owner.analysts import Analysts
 from dpcloak.owner.folder import Folder, require_agreement
 from dpcloak.privacy.costs import Number
@@ -29,6 +31,8 @@ from dpcloak.sql.request import Request
 from dpcloak.sql.run import Price, explain, run
 
 if TYPE_CHECKING:
+    from dpcloak.bundle.result import Bundle
+    from dpcloak.bundle.running import PlanOrder
     from dpcloak.owner.init import LoadReport
     from dpcloak.releases.model.release import Model
 
@@ -211,6 +215,43 @@ class Workspace:
 
         return request.checked(self._curator(options.get("allowance"), table), kind, table, options).explain()
 
+    def release_plan(
+        self,
+        plan: _Path | Mapping[str, Any],
+        *,
+        out: _Path | None = None,
+        to: str | Sequence[str] | None = None,
+        fresh: bool = False,
+        progress: _Progress = None,
+        **price: Any,
+    ) -> "Bundle":
+        """Several queries and releases under one charge. If this is cut off, call it again. See docs/plans.md."""
+        from dpcloak.bundle.result import Bundle
+        from dpcloak.pages import require_plots
+
+        names = lineage.recipients(to)
+        if out is not None:
+            require_plots()
+            self._destination(out, FOLDER)
+        answer = self._plan(plan, price).run(self._destination, fresh=fresh, progress=progress or _silent)
+        bundle = Bundle(answer, self._ledger(), self._destination)
+        if names:
+            self.give(bundle.receipt.id, names)
+        bundle._deliver(out, progress)
+        return bundle
+
+    def explain_plan(self, plan: _Path | Mapping[str, Any], **price: Any) -> dict[str, Any]:
+        """The object that `release plan --explain --format json` prints. It is free, and reads no private data."""
+        return self._plan(plan, price).explain()
+
+    def _plan(self, plan: _Path | Mapping[str, Any], price: Mapping[str, Any]) -> "PlanOrder":
+        from dpcloak.bundle.plan_file import PlanFile
+        from dpcloak.bundle.running import PlanOrder
+        from dpcloak.releases.request import offered
+
+        curator = self._curator(price.get("allowance"))
+        return PlanOrder(curator, partial(self._curator, None), PlanFile.read(plan), offered(curator, price))
+
     def train(
         self, module: Any, table: str, *, fresh: bool = False, progress: _Progress = None, **options: Any
     ) -> "Model":
@@ -281,10 +322,15 @@ class Workspace:
         return request.delivered(request.fetched(found, self._destination), options, files, progress)
 
     def fetch_release(self, receipt_id: str) -> Any:
-        """A release that was paid for earlier."""
+        """A release or a plan that was paid for earlier."""
         from dpcloak.releases import request
+        from dpcloak.releases.stored import kind_of
 
-        return request.fetched(self.answers(receipt_id), self._destination)
+        if (answers := self.answers(receipt_id))[0]._model and kind_of(answers[0]) == "plan":
+            from dpcloak.bundle.result import Bundle
+
+            return Bundle(answers[0], self._ledger(), self._destination)
+        return request.fetched(answers, self._destination)
 
     def update_series(self, *, progress: _Progress = None) -> list[str]:
         """Publish the steps of every live series that have closed, as `load` does. Returns a note on each."""
@@ -344,10 +390,33 @@ class Workspace:
         """The answers that an earlier request paid for: one for each of its queries."""
         return stored.loads(self._ledger().answer(str(receipt_id)))
 
-    def verify_ledger(self) -> dict[str, Any]:
-        """Check every entry and stored answer. Returns the number of `entries` and the `head` of their chain."""
+    def give(self, receipt_id: str, to: str | Sequence[str]) -> None:
+        """Record who was handed this answer, release or plan."""
+        lineage.give(self._ledger(), receipt_id, to)
+
+    def recipients(self) -> list[dict[str, Any]]:
+        """Each one with the guarantee of what they hold alone."""
+        return self._lineage().each()
+
+    def pool(self, recipients: str | Sequence[str]) -> dict[str, Any]:
+        """The guarantee if these recipients put together all that they have and may yet ask."""
+        return self._lineage().pooled(lineage.recipients(recipients))
+
+    def _lineage(self) -> lineage.Lineage:
+        with self._ledger().locked() as transaction:
+            return lineage.Lineage(transaction.state, transaction.read_entries(~of_kind("answer")))
+
+    def verify_ledger(self, bundle: _Path | None = None) -> dict[str, Any]:
+        """Check every entry and stored answer, and a bundle's folder against them.
+
+        Returns the number of `entries` and the `head` of their chain.
+        """
         entries, head = upkeep.verify(self._ledger())
-        return {"entries": entries, "head": head}
+        if bundle is None:
+            return {"entries": entries, "head": head}
+        from dpcloak.bundle import package
+
+        return {"entries": entries, "head": head} | package.verify(Path(bundle).expanduser(), self._ledger())
 
     def backup_ledger(self, path: _Path) -> None:
         upkeep.backup(self._ledger(), Path(path))

@@ -2,7 +2,7 @@
 
 import dpcloak
 
-_ON_OTHER_TABLES = ("graph", "model", "images")
+_ON_OTHER_TABLES = ("graph", "model", "images", "linked")
 """These kinds have neighbour tests of their own."""
 OF_PEOPLE = [m for m in dpcloak.methods() if m["unit"] == "person" and m["kind"] not in _ON_OTHER_TABLES]
 _BY_KIND = {

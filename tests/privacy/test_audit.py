@@ -3,6 +3,7 @@
 import json
 import math
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,6 +87,9 @@ FAULTY = {
     "HAVING on exact counts": (lambda n: [noisy(n)] * (n > 10), 10, 11),
     "an error for one row": (lambda x: noisy(len([1 / own for own in x])), [1], [1, 0]),
     "groups in order of arrival": (lambda x: [*dict.fromkeys([*x, "a", "b"])], ["a"], ["b", "a"]),
+    "an exact last item": (lambda n: [*rng.random(63), n], 0, 1),
+    "an exact number in a text": (lambda n: f"count={n} id={rng.integers(10**9)}", 0, 1),
+    "an exact attribute": (lambda n: SimpleNamespace(noisy=rng.random(), exact=n), 0, 1),
     "a fixed seed": (lambda n: n + int(np.random.default_rng(7).integers(99)), 0, 1),
 }
 

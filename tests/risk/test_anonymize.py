@@ -158,7 +158,12 @@ def test_a_hierarchy_gives_the_nearest_common_name(tmp_path, text):
 
 def test_masks_shuffles_and_pseudonyms(tmp_path):
     rows = pa.table(
-        {"n": range(60), "id": range(60), "email": ["ann@example.org"] * 60, "card": ["5500-1234-9876"] * 60}
+        {
+            "n": range(60),
+            "id": range(60),
+            "email": [f"ann{n}@example.org" for n in range(60)],
+            "card": ["5500-1234-9876"] * 60,
+        }
     )
     rows, key = rows.append_column("pay", pa.array(range(60))), tmp_path / "key"
     options = {"mask": "email,card", "shuffle": "pay", "pseudonym": "id", "key_file": key}
@@ -268,3 +273,37 @@ def test_a_value_that_too_few_subsamples_give_is_refused(patients):
         integral_statistics(patients, "bill", k=500)
     with pytest.raises(Error, match="does not hold numbers"):
         integral_statistics(patients, "sex")
+
+
+def test_identifiers_are_found_by_their_values():
+    n = np.arange(60)
+    rows = {"age": n % 5, "married_name": [f"Person number {own}" for own in n], "card": 4 * 10**9 + 77 * n}
+    rows |= {
+        "reach": [f"p{own}@example.org" if own % 3 == 0 else None if own % 7 else "none" for own in n],
+        "pay": 900 * n,
+    }
+    assert anonymize(pa.table(rows), quasi="age").table.column_names == ["age", "pay"]
+    with pytest.raises(Error, match="--person reach"):
+        anonymize(pa.table(rows).take(n.repeat(12)), quasi="age")
+
+
+def test_one_persons_rows_are_no_diversity():
+    rows = pa.table({"pid": [*range(10), 0, 0], "age": [30] * 12, "illness": ["HIV"] * 10 + ["flu", "gout"]})
+    [found] = anonymize(rows, quasi="age", sensitive="illness", person="pid").to_dict()["sensitive"]
+    assert (found["distinct_l"], found["given_away"]) == (1, 1)
+    with pytest.raises(Error, match="a value that every person has"):
+        anonymize(rows, quasi="age", sensitive="illness", person="pid", l=2)
+
+
+def test_a_pseudonym_does_not_depend_on_the_other_cells_and_a_mask_hides_a_note(tmp_path):
+    found = []
+    for other in ("+4917600000000", "unknown"):
+        (file := tmp_path / "t.csv").write_text(
+            f"n,tel,note\n1,+4917612345678,Jo @ 5 Elm Street\n2,{other},x\n"
+        )
+        found.append(
+            anonymize(file, pseudonym="tel", key_file=tmp_path / "key", mask="note")
+            .table.sort_by("n")
+            .to_pylist()[0]
+        )
+    assert found[0] == found[1] and found[0]["note"] == "***reet"

@@ -75,7 +75,8 @@ def test_a_second_file_is_linked_and_checked(patients, tmp_path):
     found = report(patients, against=tmp_path / "register.parquet")
     pairs = [*zip(patients["age"].to_pylist(), patients["postcode"].to_pylist(), strict=True)]
     assert found["second_file"]["linked_rows"] == sum(pairs.count(own) == 1 for own in pairs[:300])
-    assert found["second_file"]["right"] == found["demonstrations"]["linkage"]["raw"]["members"] == 1
+    assert found["second_file"]["right"] == 1 > found["demonstrations"]["linkage"]["raw"]["members"] > 0.8
+    assert found["demonstrations"]["linkage"]["targets"] == pytest.approx(300, abs=3)
     with pytest.raises(Error, match="none of the columns"):
         report(patients, against=pa.table({"years": [1]}))
 
@@ -132,3 +133,11 @@ def test_bad_requests_are_refused(cli, file, monkeypatch):
     assert ".html or .json" in cli("risk", file, "--out", "r.pdf", code=2).stderr
     monkeypatch.setattr(source, "MOST_CELLS", 100)
     assert "more than 100 cells" in cli("risk", file, code=2).stderr
+
+
+def test_a_persons_rows_together_single_them_out(cli, tmp_path):
+    visits = [(person, day) for person in range(1, 32) for day in range(5) if person >> day & 1]
+    pq.write_table(
+        pa.table(dict(zip(("who", "day"), zip(*visits, strict=True), strict=True))), tmp_path / "t.parquet"
+    )
+    assert "together single out 100%" in cli("risk", "t.parquet", "--person", "who", "--quasi", "day").stdout

@@ -1,6 +1,7 @@
 """Auditing a function of which nothing is known but its outputs."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
@@ -12,9 +13,11 @@ import numpy as np
 from dpcloak.audit.bounds import LEARNING, Features, lower_bound
 from dpcloak.audit.finding import Finding, beyond_the_claim, checked
 from dpcloak.errors import Error, invalid_values_refused
+from dpcloak.plan.noisy import Floats
 from dpcloak.privacy.costs import Number, checked_delta, checked_epsilon
 
-_MOST_ITEMS, _MOST_FEATURES, _TRIAL = 32, 96, 20
+_MOST_ITEMS, _MOST_CANDIDATES, _MOST_FEATURES, _TRIAL = 32, 2000, 48, 20
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def mechanism(
@@ -51,8 +54,10 @@ def mechanism(
             outputs.append(dict(_described(output, "")))
         if progress and not (run + 1) % (runs // 10):
             progress(f"Run {run + 1:,} of {runs:,}")
-    bound = lower_bound(_tabled(outputs), slack, 1 - confidence)
     name = getattr(function, "__name__", type(function).__name__)
+    if not (features := _tabled(outputs)):
+        return Finding(name, claimed, slack, None, confidence, runs, skipped="nothing in its outputs recurs")
+    bound = lower_bound(features, slack, 1 - confidence)
     return Finding(name, claimed, slack, bound, confidence, runs, fault=beyond_the_claim(bound, claimed))
 
 
@@ -61,7 +66,7 @@ def _described(output: Any, place: str) -> Iterator[tuple[str, float]]:
         if hasattr(output, plain):
             output = getattr(output, plain)()
             break
-    if isinstance(output, int | float | Fraction | Decimal) and output == output and abs(output) < 1e300:
+    if isinstance(output, int | float | Fraction | Decimal) and output == output and -1e300 < output < 1e300:
         yield place, float(output)
         if isinstance(output, float) and output:
             top, bottom = output.as_integer_ratio()
@@ -75,18 +80,28 @@ def _described(output: Any, place: str) -> Iterator[tuple[str, float]]:
                 yield f"{place} has {item!r}", 0 if isinstance(output, Set) else number
             elif number < _MOST_ITEMS or number >= len(output) - _MOST_ITEMS:
                 yield from _described(item, f"{place}[{number}]")
+    elif hasattr(output, "__dict__"):
+        yield from _described(vars(output), place)
     else:
-        yield f"{place} is {output!r}", 1
+        yield f"{place} is {_NUMBER.sub('#', text := repr(output))}", 1
+        for number, digits in enumerate(_NUMBER.findall(text)[:_MOST_ITEMS]):
+            yield f"{place} number {number}", min(float(digits), 1e300)
 
 
 def _tabled(outputs: list[dict[str, float]]) -> Features:
     """The outputs alternate between the neighbours. Only the runs for learning decide which features are kept."""
-    sides = (outputs[side : 2 * int(LEARNING * (len(outputs) // 2)) : 2] for side in (0, 1))
-    first, second = (Counter(name for output in side for name in output) for side in sides)
-    ranked = sorted(
-        first | second, key=lambda name: -9 * abs(first[name] - second[name]) - first[name] - second[name]
-    )
-    return {
-        name: np.array([output.get(name, np.nan) for output in outputs]).reshape(-1, 2).T
-        for name in ranked[:_MOST_FEATURES]
-    }
+    learning = outputs[: 2 * int(LEARNING * (len(outputs) // 2))]
+
+    def values(name: str, runs: list[dict[str, float]]) -> Floats:
+        return np.array([output.get(name, np.nan) for output in runs]).reshape(-1, 2).T
+
+    def separation(name: str) -> float:
+        """The widest gap between the sides' distributions."""
+        first, second = np.sort(np.nan_to_num(values(name, learning), nan=np.inf))
+        return float(
+            np.abs(np.searchsorted(first, cuts := [*first, *second]) - np.searchsorted(second, cuts)).max()
+        )
+
+    seen = Counter(name for output in learning for name in output).most_common(_MOST_CANDIDATES)
+    ranked = sorted((name for name, count in seen if count > 1), key=separation, reverse=True)
+    return {name: values(name, outputs) for name in ranked[:_MOST_FEATURES]}

@@ -11,11 +11,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dpcloak.audit.bounds import Features
 from dpcloak.audit.finding import FEWEST_RUNS
 from dpcloak.audit.replay import Draw
+from dpcloak.curator.meter import Meter
+from dpcloak.curator.training import StepMeter
 from dpcloak.plan.noisy import Floats
+from dpcloak.privacy.allotment import Allotment
 from dpcloak.privacy.noise import Laplace, Noise
 from dpcloak.privacy.sampled_gaussian import SampledGaussian
 from dpcloak.privacy.selection import KeySelection
@@ -66,13 +70,30 @@ def _loss(noise: Noise, noisy: Any, ends: Sequence[int]) -> Floats:
     return np.asarray(first - second if isinstance(noise, Laplace) else (first**2 - second**2) / 2).round(9)
 
 
+def _meter(draw: Draw) -> Meter:
+    """The product's own way to the noise, with no limit."""
+    return Meter(
+        Allotment(
+            getattr(draw.mechanism, "noise", draw.mechanism).epsilon is None,
+            Fraction(10**30),
+            Fraction(10**30),
+        )
+    )
+
+
 def _repeated(value: int, runs: int) -> Any:
     return np.full(runs, value, np.int64 if abs(value) < 2**62 else object)
 
 
 def _noisy_numbers(first: Draw, second: Draw) -> Iterator[_Part]:
     def draw(ends: tuple[int, int], side: int, runs: int) -> Floats:
-        return _loss(noise, noise.add_to(_repeated(ends[side], runs)), ends)
+        meter, exact = _meter(first), _repeated(ends[side], runs)
+        noisy = (
+            meter.add_noise(noise, exact, "", 1)
+            if first.kind == "noise"
+            else meter.add_paid_noise(noise, exact)
+        )
+        return _loss(noise, noisy, ends)
 
     noise, before, after = first.mechanism, np.ravel(first.exact), np.ravel(second.exact)
     moves = np.abs((after - before).astype(np.float64))
@@ -86,9 +107,11 @@ def _noisy_numbers(first: Draw, second: Draw) -> Iterator[_Part]:
 
 def _keys(first: Draw, second: Draw) -> Iterator[_Part]:
     def draw(ends: tuple[int, int], side: int, runs: int) -> Floats:
-        passed, noisy = selection.select(_repeated(ends[side], runs))
-        losses = np.zeros(runs)
-        losses[passed] = _loss(selection.noise, noisy, ends) if ends[0] else _TELLING
+        keys, losses = pa.table({"run": np.arange(runs)}), np.zeros(runs)
+        shown, noisy = _meter(first).select_keys(
+            selection, [(keys, _repeated(ends[side], runs))], keys.schema, ""
+        )
+        losses[shown["run"].to_numpy()] = _loss(selection.noise, noisy, ends) if ends[0] else _TELLING
         return losses
 
     selection: KeySelection = first.mechanism
@@ -104,9 +127,9 @@ def _gradient_step(first: Draw, second: Draw) -> Iterator[_Part]:
     """Along the person's own gradient, which is in a step only if they are taken."""
 
     def draw(side: int, runs: int) -> Floats:
-        totals = np.zeros(runs)
-        totals[step.take(runs)] = side * length
-        exponents = length * (step.add_to(totals) - length / 2) / step.deviation**2
+        totals, meter = np.zeros(runs), StepMeter(step, 0)
+        totals[meter.take(runs)] = side * length
+        exponents = length * (meter.add_noise(totals) - length / 2) / step.deviation**2
         return np.asarray(np.log1p(float(step.rate) * np.expm1(np.minimum(exponents, _TELLING))))
 
     step: SampledGaussian = first.mechanism
@@ -120,9 +143,9 @@ def _rate(mechanism: Any, epsilon: Fraction) -> float:
 
 def _choice(first: Draw, second: Draw) -> Iterator[_Part]:
     def draw(side: int, runs: int) -> Floats:
-        scores = (first, second)[side].exact
-        return np.asarray(
-            moves[[first.mechanism.choose(scores, first.settings["prior"]) for _ in range(runs)]]
+        meter, scores, prior = _meter(first), (first, second)[side].exact, first.settings["prior"]
+        return np.array(
+            [meter.choose(first.mechanism, moves.tolist(), scores, prior, "") for _ in range(runs)]
         )
 
     moves = (np.array(second.exact, object) - np.array(first.exact, object)).astype(np.float64)
@@ -138,7 +161,8 @@ def _choices(first: Draw, second: Draw) -> Iterator[_Part]:
 
     def draw(groups: Any, side: int, runs: int) -> Floats:
         return moves(
-            groups, [first.mechanism.choose(groups[side], first.settings["prior"]) for _ in range(runs)]
+            groups,
+            _meter(first).choose_each(first.mechanism, [groups[side]] * runs, first.settings["prior"], "", 1),
         )
 
     for groups in zip(first.exact, second.exact, strict=True):
@@ -159,7 +183,10 @@ def _on_counts(first: Draw, second: Draw) -> Iterator[_Part]:
     def draw(side: int, runs: int) -> Floats:
         held = (first, second)[side].exact
         cells, counts = (np.array([*own], np.int64) for own in (held, held.values()))
-        return np.array([described(first.mechanism.release(cells, counts)) for _ in range(runs)], np.float64)
+        return np.array(
+            [described(_meter(first).run(first.mechanism, cells, counts, "", 1)) for _ in range(runs)],
+            np.float64,
+        )
 
     moves = {cell: count - first.exact.get(cell, 0) for cell, count in second.exact.items()}
     if moves and moves[moved := max(moves, key=moves.__getitem__)]:

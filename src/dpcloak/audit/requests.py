@@ -51,6 +51,7 @@ _QUERIES = {
 _SHORT = {"steps": 3, "max_rows": 64}
 _BY_KIND: dict[str, tuple[World, dict[str, Any]]] = {
     "synthetic": (worlds.SHOP, {}),
+    "linked": (worlds.SHOP, {"events": "t", "exclude": "points,tip", "table": "users"}),
     "histogram": (worlds.SHOP, {"columns": "day"}),
     "map": (worlds.SHOP, {"lat": "tip", "lon": "units", "box": "-10,0,10,10", "bins": 8}),
     "series": (worlds.SHOP, {"time": "day"}),
@@ -101,5 +102,7 @@ def _released(method: Method, workspace: Any, epsilon: float) -> list[Any]:
 
         return clustered(*workspace, **options)
     stages: list[str] = []
-    release = workspace.release(method.kind, "t", method=method.name, progress=stages.append, **options)
+    release = workspace.release(
+        method.kind, options.pop("table", "t"), method=method.name, progress=stages.append, **options
+    )
     return [release, stages, [answer._model for answer in workspace.answers(release.receipt.id)]]

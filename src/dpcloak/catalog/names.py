@@ -13,7 +13,7 @@ _PERSONAL_NAMES = re.compile(
 _IDENTIFIERS = re.compile(r"(row_?|record_?)?id|(.*_)?(uuid|guid|free_?text|description|message)")
 _PERSONS_KEYS = re.compile(
     r"(user|customer|cust|client|patient|person|member|employee|student|subject|respondent|participant|account)"
-    r"_?(id|no|number|key)|user|customer|patient|person"
+    r"_?(id|no|number|key)|user|customer|patient|person|ssn|mrn|nhs(_?(no|number))?"
 )
 
 

@@ -16,6 +16,7 @@ from dpcloak.cli import (
     graphs,
     local,
     models,
+    plans,
     release_kinds,
     releasing,
     risks,
@@ -232,7 +233,7 @@ app.command()(serving.serve)
 app.add_typer(serving.analyst, name="analyst")
 app.command()(serving.publish)
 app.command("owner-token")(serving.owner_token)
-for command in (clusters.clusters, graphs.graph, models.model, models.images):
+for command in (clusters.clusters, graphs.graph, models.model, models.images, plans.linked, plans.plan):
     releasing.app.command()(command)
 app.command()(models.predict)
 app.command()(releasing.sample)

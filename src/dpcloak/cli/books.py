@@ -2,10 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import dpcloak
 from dpcloak.cli.allowances import print_allowances
 from dpcloak.cli.options import (
     FolderOption,
@@ -13,6 +14,7 @@ from dpcloak.cli.options import (
     FormatOption,
     OutOption,
     PlotOption,
+    Recipients,
     ReportOption,
     TotalDelta,
     TotalEpsilon,
@@ -21,6 +23,7 @@ from dpcloak.cli.options import (
     opened,
     working,
 )
+from dpcloak.cli.plans import print_bundle
 from dpcloak.cli.releasing import print_release
 
 if TYPE_CHECKING:
@@ -120,6 +123,8 @@ def show(
         answers = workspace.answers(receipt_id)
         if out or report or plot or answers[0]._model:
             release = workspace.fetch_release(receipt_id)
+            if isinstance(release, dpcloak.Bundle):
+                return _show_bundle(release, out, style, bool(report or plot))
             with working("Writing") as progress:
                 release._save_files({"out": out, "report": report, "plot": plot}, progress)
             print_release(release, style)
@@ -128,21 +133,89 @@ def show(
             print_answers(answers, style)
         if style is not Format.JSON:
             print_receipts([answer.receipt for answer in answers])
+        return None
+
+
+def _show_bundle(bundle: Any, out: Path | None, style: Format | None, other_files: bool) -> None:
+    if other_files:
+        raise dpcloak.Error("A plan's plots and reports are in its bundle. Write that with --out FOLDER.")
+    if out:
+        with working("Writing") as progress:
+            bundle.save(out, progress=progress)
+    print_bundle(bundle, out, style)
 
 
 @ledger.command()
-def verify(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
+def verify(
+    context: typer.Context,
+    bundle: Annotated[
+        Path | None, typer.Argument(metavar="[BUNDLE]", help="A plan's folder, to check too.")
+    ] = None,
+    folder: FolderOption = None,
+    style: FormatOption = None,
+) -> None:
     """Check the hash chain, the totals and every stored answer."""
     from dpcloak.cli.output import print_json, print_records
 
     folder, style = inherited(context, folder, style)
     with opened(folder) as workspace:
-        result = workspace.verify_ledger()
+        result = workspace.verify_ledger(bundle)
         if style is Format.JSON:
             print_json(result)
         else:
-            print_records([result], style)
-        note("The ledger is whole.")
+            print_records([{key: own for key, own in result.items() if key != "other_files"}], style)
+        if others := result.get("other_files"):
+            note(
+                f"Warning: these files are not the bundle's, and were not checked: {', '.join(others[:20])}."
+            )
+        note("The ledger is whole" + ", and the bundle is as it was made" * bool(bundle) + ".")
+
+
+@ledger.command()
+def give(
+    context: typer.Context,
+    receipt_id: Annotated[str, typer.Argument(metavar="ID")],
+    to: Recipients = None,
+    folder: FolderOption = None,
+) -> None:
+    """Record who was handed an answer, a release or a plan. The name `public` stands for everybody."""
+    with opened(inherited(context, folder, None)[0], local=True) as workspace:
+        workspace.give(receipt_id, to or [])
+        note("Recorded. `dpcloak ledger recipients` shows what each holds.")
+
+
+@ledger.command()
+def recipients(context: typer.Context, folder: FolderOption = None, style: FormatOption = None) -> None:
+    """List who was given something, with the guarantee of what each holds."""
+    from dpcloak.cli.output import print_records
+
+    folder, style = inherited(context, folder, style)
+    with opened(folder, local=True) as workspace:
+        if (found := workspace.recipients()) or style is Format.JSON:
+            return print_records(found, style)
+        return note("Nobody yet. Record one with: dpcloak ledger give ID --to NAME")
+
+
+@ledger.command()
+def pool(
+    context: typer.Context,
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="Recipients, analysts or allowances.")
+    ],
+    folder: FolderOption = None,
+    style: FormatOption = None,
+) -> None:
+    """What is the guarantee if these recipients pool what they have?"""
+    from dpcloak.cli.output import print_json, print_records
+
+    folder, style = inherited(context, folder, style)
+    with opened(folder, local=True) as workspace:
+        found = workspace.pool(names)
+        total = {"id": "together", "what": "", "epsilon": found["epsilon"], "delta": found["delta"]}
+        rows = [own | {"what": " ".join(own["what"].split())[:80]} for own in [*found["holdings"], total]]
+        print_json(found) if style is Format.JSON else print_records(rows, style)
+        sys.stdout.flush()
+        note("\n".join([*found["meaning"], *(f"Warning: {own}" for own in found["warnings"])]))
 
 
 @ledger.command()

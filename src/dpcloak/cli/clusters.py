@@ -134,12 +134,16 @@ def _run(
 ) -> None:
     from dpcloak.cli.explanation import print_release_explanation
     from dpcloak.joint.connecting import new_secret
-    from dpcloak.owner.given import secret_in
+    from dpcloak.owner.given import text_in
 
     with opened(folder, local=True) as workspace:
         if options["epsilon"] is None:
             raise Error("Give the price that both owners have agreed on, such as --epsilon 1.")
-        given = secret_in(secret_file).removeprefix(f"{_SECRET}=") if secret_file else os.environ.get(_SECRET)
+        given = (
+            text_in(secret_file).strip().removeprefix(f"{_SECRET}=")
+            if secret_file
+            else os.environ.get(_SECRET)
+        )
         if given is None and side == "join":
             raise Error(f"Ask the host for the secret, and put it in ${_SECRET} or a --secret-file.")
         secret = new_secret() if given is None else given

@@ -15,7 +15,7 @@ def print_explanation(explained: dict[str, Any], style: Format | None) -> None:
         return print_json(explained)
     if style is Format.CSV:
         return print_records([{"query": q["number"], **step} for q in queries for step in q["steps"]], style)
-    _print_price(explained)
+    print_quote(explained)
     for query in queries:
         print()
         if len(queries) > 1:
@@ -35,7 +35,7 @@ def print_release_explanation(explained: dict[str, Any], style: Format | None) -
         return print_records(
             explained.get("columns", [explained | {"notes": " ".join(explained.get("notes", []))}]), style
         )
-    _print_price(explained)
+    print_quote(explained)
     if explained["kind"] != "synthetic":
         return print(printable("\n".join(explained["notes"]), keep="\n"))
     times = " × the cap on each person's rows, which is chosen privately" * (explained["cap"] is None)
@@ -57,7 +57,7 @@ def print_release_explanation(explained: dict[str, Any], style: Format | None) -
     )
 
 
-def _print_price(explained: dict[str, Any]) -> None:
+def print_quote(explained: dict[str, Any]) -> None:
     price = price_text(*(explained[key] for key in ("epsilon", "delta", "rho", "allowance")))
     short = "" if explained["affordable"] else ", which is more than is left"
     print(f"This would cost {price}{short}. Nothing was charged, and no private value was read.")

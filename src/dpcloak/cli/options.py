@@ -56,6 +56,9 @@ Share = Annotated[
 Allowance = Annotated[
     str | None, typer.Option("--allowance", metavar="NAME", help="Pay from this allowance.")
 ]
+Recipients = Annotated[
+    list[str] | None, typer.Option("--to", metavar="NAME", help="Record who gets it. May be repeated.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Pay again rather than get the stored answer.")]
 Explain = Annotated[bool, typer.Option("--explain", help="Free: show the plan, the price and the noise.")]
 MaxRows = Annotated[

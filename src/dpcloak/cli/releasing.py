@@ -116,6 +116,8 @@ def print_outcome(workspace: Any, kind: str, made: Any, files: dict[str, Any], s
     print_price(workspace, made.receipt)
     if kind in ("synthetic", "histogram", "map") or made.method == "moments":
         note(f"Made-up rows are free: dpcloak sample {made.receipt.id} --rows N --out FILE")
+    if kind == "linked":
+        note(f"More made-up people are free: dpcloak sample {made.receipt.id} --rows N --out FOLDER")
     if kind == "images":
         note(f"More images are free: dpcloak sample {made.receipt.id} --rows N --out FILE.zip")
     if kind == "model":
@@ -176,7 +178,9 @@ def sample(
         with working("Drawing") as progress:
             made = workspace.fetch_release(receipt_id)
             if not hasattr(made, "save_sample"):
-                raise Error(f"Nothing can be drawn from a model. Try: dpcloak predict {receipt_id} FILE")
+                raise Error(
+                    f"Nothing can be drawn from a model or a whole plan. See: dpcloak ledger show {receipt_id}"
+                )
             if unknown := given.keys() - inspect.signature(made.save_sample).parameters.keys():
                 kind = "a synthetic table" if (name := unknown.pop()) == "where" else "images"
                 raise Error(f"Only {kind} can be drawn from with --{name}. Leave it out.")

@@ -96,17 +96,26 @@ def _print_risk(found: dict[str, Any], style: Format | None) -> None:
         )
     print(*map(printable, [headline(found), *findings(found)]), sep="\n")
     if shown := found["demonstrations"]:
-        print(f"\n{printable(shown['question'])} Right guesses, by attack and release:")
+        print(
+            f"\n{printable(shown['question'])} Right guesses, and in brackets about people not in the data:"
+        )
         names = {"raw": "raw", "anonymised": f"k = {found['k']}", "private": f"ε = {found['epsilon']:g}"}
         rows = [
             {"attack": attack}
-            | {label: percent(own[name]["members"]) for name, label in names.items()}
+            | {label: _guessed(own[name]) for name, label in names.items()}
             | {"majority": percent(own["majority"])}
             for attack in ATTACKS
             if (own := shown[attack])
         ]
         print_records(rows, style)
     return None
+
+
+def _guessed(figures: dict[str, Any]) -> str:
+    from dpcloak.risk.wording import percent
+
+    others = percent(figures.get("outsiders"))
+    return percent(figures["members"]) + f" ({others})" * bool(others)
 
 
 def _warn(found: dict[str, Any]) -> None:
@@ -217,7 +226,8 @@ def _print_statistics(found: dict[str, Any], style: Format | None) -> None:
         ]
     print_records(rows, style)
     return note(
-        f"Each value came from {found['k']} subsamples with nobody in common. The extremes are a subsample's."
+        f"Each value is what {found['k']} subsamples with nobody in common gave. The step is no error bound: where a "
+        "few values are very large, the whole table's sum, spread and extremes are far larger."
     )
 
 

@@ -58,6 +58,15 @@ class Attendant(Protocol):
 
 
 @dataclass(frozen=True)
+class Portion:
+    """What a plan has set aside for one of its parts. The ledger checks it against the plan's charge."""
+
+    request_id: str
+    plan_id: str
+    account: Account
+
+
+@dataclass(frozen=True)
 class Curator:
     """A workspace as one request found it."""
 
@@ -71,6 +80,7 @@ class Curator:
     apart: Sequence[str] = ()
     """The workspace's tables that protect, or once protected, less than a person."""
     attendant: Attendant | None = None
+    portion: Portion | None = None
 
     @property
     def _own_budget(self) -> str | None:
@@ -84,6 +94,8 @@ class Curator:
     @cached_property
     def account(self) -> Account:
         state = self.state
+        if self.portion:
+            return self.portion.account
         if self._own_budget:
             if self.allowance is not None:
                 raise Error(
@@ -125,7 +137,8 @@ class Curator:
         return self._shape_key(shape) + digest(canonical(price))[:16]
 
     def _shape_key(self, shape: object) -> str:
-        return digest(canonical([shape, self.allowance, self.snapshot.catalog.fingerprint()]))[:32]
+        payer = ["part", self.portion.request_id] if self.portion else self.allowance
+        return digest(canonical([shape, payer, self.snapshot.catalog.fingerprint()]))[:32]
 
     def replay(self, replay_key: str) -> list[Answer] | None:
         """Tables that are read in place may have changed, so their answers are fetched by id alone."""
@@ -182,19 +195,22 @@ class Curator:
         """Answers that must not be shown before they are kept."""
         self.admit(asked)
         with self.opened(asked, one_pass=one_pass) as source:
-            given = self.attendant.request_id if self.attendant else resumable_as
-            request_id = self.ledger.charge(
-                terms.cost,
-                request,
-                self.state,
-                self.allowance,
-                self._own_budget,
-                given,
-                any_retries=not self.attendant,
-            )
+            if self.portion:
+                request_id = self.portion.request_id
+                self.ledger.charge_part(terms.cost, request, self.state, self.portion.plan_id, request_id)
+            else:
+                request_id = self.ledger.charge(
+                    terms.cost,
+                    request,
+                    self.state,
+                    self.allowance,
+                    self._own_budget,
+                    self.attendant.request_id if self.attendant else resumable_as,
+                    any_retries=not self.attendant,
+                )
             if self.attendant:
                 self.attendant.charged()
-            return discreetly(method, Session(terms, source, self._receipt(request_id, terms), usage))
+            return discreetly(method, Session(terms, source, self.receipt(request_id, terms), usage))
 
     def opened(self, asked: Asked, *, one_pass: bool) -> AbstractContextManager[Source]:
         self.snapshot.require_present()
@@ -209,13 +225,16 @@ class Curator:
             snapshot = made_up(self.snapshot, Path(folder, "rows"), asked)
             return discreetly(
                 method,
-                Session(terms, LoadedSource(snapshot), replace(self._receipt("mock", terms), mock=True)),
+                Session(terms, LoadedSource(snapshot), replace(self.receipt("mock", terms), mock=True)),
             )
 
-    def _receipt(self, request_id: str, terms: Terms) -> Receipt:
+    def receipt(self, request_id: str, terms: Terms) -> Receipt:
         cost = terms.cost
         subject = f"all answers of the allowance {self.allowance}" if cost.rho else "this answer alone"
-        meaning = in_plain_words(f"From {subject}", self.account.guarantee if cost.rho else cost)
+        subject = f"all parts of the plan {self.portion.plan_id}" if self.portion else subject
+        meaning = in_plain_words(
+            f"From {subject}", self.account.guarantee if cost.rho or self.portion else cost
+        )
         others, catalog = map(not_covered, self.apart), self.snapshot.catalog
         unit = catalog.tables[catalog.table_apart].unit if catalog.table_apart else "person"
         return Receipt(

@@ -193,7 +193,7 @@ class Training:
         folder, key, new = (
             curator.ledger.folder / "training",
             curator.run_key(request, price),
-            secrets.token_hex(8),
+            curator.portion.request_id if curator.portion else secrets.token_hex(8),
         )
         self._checkpoint = Checkpoint(None if curator.attendant else folder / f"{key}.{new}.npz", new)
         self.paid = None

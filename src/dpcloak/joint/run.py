@@ -23,7 +23,7 @@ from dpcloak.releases import request
 from dpcloak.releases.clusters import run as alone
 from dpcloak.releases.clusters.lloyd import Groups
 from dpcloak.releases.clusters.release import findings_of
-from dpcloak.releases.options import Names, split_items, whole
+from dpcloak.releases.options import Names, split_names, whole
 from dpcloak.releases.result import Progress
 from dpcloak.releases.stored import Findings
 from dpcloak.releases.subject import Subject
@@ -102,9 +102,6 @@ class Party:
 
     def _agreed(self, channel: Channel, roster: list[bytes]) -> Agreement:
         settings, ends = self.settings, np.array(alone.declared_ranges(self.subject)).T.tolist()
-        expected = settings.their_columns and [
-            str(name) for item in split_items(settings.their_columns) for name in split_items(item)
-        ]
         own = Proposal(
             k=alone.checked_k(settings.k, MAX_K),
             rounds=settings.rounds and int(settings.rounds),
@@ -113,7 +110,7 @@ class Party:
             delta=str(self.offer.delta),
             delta_stated=self.offer.stated_delta is not None,
             columns={name: (low, high) for name, (low, high) in zip(self.subject.values, ends, strict=True)},
-            expected=list(expected) if expected else None,
+            expected=split_names(settings.their_columns) or None,
             people=len(roster),
             roster=channel.keyed("roster", b"".join(roster)),
         )

@@ -230,6 +230,8 @@ class State:
                 return replace(self._inheriting(entry["tables"]), load=load)
             case 1, "leave" | "arrive":
                 return replace(self, leaving=entry["kind"] == "leave")
+            case 1, "part" | "bundle" | "give":
+                return self
             case 1, "outside":
                 return replace(self, outside=self.outside + 1)
             case 1, "answer" | "stop" | "retry" | "analyst" | "owner-token" | "publish" | "withdraw":

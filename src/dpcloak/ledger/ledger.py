@@ -92,8 +92,7 @@ class Ledger:
         """
         with self.locked() as transaction:
             state = transaction.state
-            if state.load != seen.load or state.pins != seen.pins:
-                raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
+            _require_same_load(state, seen)
             if state.access.holder(allowance) != seen.access.holder(allowance):
                 raise Error("Your access changed during this request. Nothing was charged; ask again.")
             if request_id and (earlier := transaction.read_entries(entries.c.request_id == request_id)):
@@ -110,6 +109,21 @@ class Ledger:
             else:
                 transaction.append("draw", allowance=allowance, **facts)
         return request_id
+
+    def charge_part(self, cost: Cost, request: Json, seen: State, plan_id: str, request_id: str) -> None:
+        """Use what the plan's charge lists for this part. One that was cut off with nothing shown runs again."""
+        with self.locked() as transaction:
+            _require_same_load(transaction.state, seen)
+            plan = transaction.read_entries(entries.c.request_id == plan_id)[0]
+            paid = {part["id"]: cost_from(part["cost"]) for part in plan["request"]["parts"]}
+            restored = transaction.read_entries(entries.c.number > plan["number"], of_kind("restore"))
+            if restored or not paid.get(request_id, Cost()).covers(cost):
+                raise Error(f"The charge of plan {plan_id} does not cover this. Nothing was charged.")
+            if earlier := transaction.read_entries(entries.c.request_id == request_id):
+                _require_repeatable(earlier, True, cost, request, None, transaction.state)
+                transaction.append("retry", id=request_id)
+            else:
+                transaction.append("part", id=request_id, plan=plan_id, cost=cost_json(cost), request=request)
 
     def grant(self, name: str, cost: Cost) -> None:
         with self.locked() as transaction:
@@ -221,6 +235,11 @@ def append_grant(transaction: Transaction, name: str, cost: Cost, **facts: str) 
     transaction.append(
         "grant", allowance=name, cost=cost_json(cost), total=cost_json(allowance_within(cost)), **facts
     )
+
+
+def _require_same_load(state: State, seen: State) -> None:
+    if state.load != seen.load or state.pins != seen.pins:
+        raise Error("The workspace was reloaded during this request. Nothing was charged; ask again.")
 
 
 def _require_repeatable(

@@ -107,6 +107,8 @@ class Analysts:
         """Let every analyst fetch this answer or release, free, whatever tables they may use."""
         ledger = self._agreed()[1]
         ledger.answer(str(receipt_id))
+        if ledger.about(str(receipt_id))[0]["request"]["kind"] == "plan":
+            raise Error(f"{receipt_id} is a plan. Publish its parts, which `dpcloak ledger` lists.")
         with ledger.locked() as transaction:
             transaction.append("publish", id=receipt_id)
 

@@ -145,7 +145,7 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
         cost = cost_from(entry["cost"]) if "cost" in entry else Cost()
         line = {key: entry.get(key) for key in ("number", "time", "kind", "id")}
         line |= {"epsilon": float(cost.epsilon), "delta": float(cost.delta), "detail": _detail(entry)}
-        if entry["kind"] in ("draw", "table-charge"):
+        if entry["kind"] in ("draw", "table-charge", "part"):
             line |= {"epsilon": 0.0, "delta": 0.0}  # not from the workspace's budget
         lines.append(line | {"answered": entry["id"] in answered if "request" in entry else None})
     return lines
@@ -154,6 +154,8 @@ def history(entries: list[Json]) -> list[dict[str, Any]]:
 def asked(request: Json) -> str:
     if request["kind"] == "query":
         return str(request["sql"])
+    if request["kind"] == "plan":
+        return f"release plan of {', '.join(part['name'] for part in request['parts'])}"
     columns = request.get("columns") if request["kind"] != "synthetic" else None
     return (
         f"release {request['kind']} {request['table']} --method {request['method']}"
@@ -172,6 +174,12 @@ def _detail(entry: Json) -> str:
         case "draw" | "table-charge":
             payer = entry.get("allowance", "the table's own budget")
             return f"{cost_from(entry['cost'])} from {payer}: {asked(entry['request'])}"
+        case "part":
+            return f"{cost_from(entry['cost'])} from plan {entry['plan']}: {asked(entry['request'])}"
+        case "bundle":
+            return "its bundle was written" if entry["manifest"] else "the plan is finished"
+        case "give":
+            return f"given to {entry['recipient']}"
         case "grant" | "close":
             return f"allowance {entry['allowance']}"
         case "restore":

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from dpcloak.errors import Error
+from dpcloak.output import FOLDER
 from dpcloak.owner.folder import Folder
 from dpcloak.pages import PICTURE_SUFFIXES, require_plots
 
@@ -18,7 +19,10 @@ def destination(folder: Folder | None, wanted: str | os.PathLike[str], suffixes:
         raise Error(
             f"{str(wanted)[:60]!r} cannot be a file's name. Give one such as out{suffixes[0]}."
         ) from None
-    if path.suffix.lower() not in suffixes:
+    if suffixes == FOLDER:
+        if path.exists() and (not path.is_dir() or any(path.iterdir()) or path == Path.cwd()):
+            raise Error(f"{wanted} exists already. Name a new folder, so that nothing is lost or mixed.")
+    elif path.suffix.lower() not in suffixes:
         raise Error(f"Cannot write {wanted}: its name must end in {' or '.join(suffixes)}.")
     if suffixes in ((".html",), PICTURE_SUFFIXES):
         require_plots()
@@ -35,7 +39,7 @@ def destination(folder: Folder | None, wanted: str | os.PathLike[str], suffixes:
             or (path.exists() and source.exists() and path.samefile(source))
         ):
             raise Error(f"{wanted} is where the table {name} is read from. Write to another name or folder.")
-    if path.is_dir() or (folder and path.is_relative_to(folder.private.resolve())):
+    if (path.is_dir() and suffixes != FOLDER) or (folder and path.is_relative_to(folder.private.resolve())):
         raise Error(f"Cannot write {wanted}: it is a folder, or lies in .dpcloak. Name another file.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from dpcloak.owner.frames import as_arrow
 from dpcloak.owner.init import NewTable, init
 from dpcloak.releases.files import with_start_replaced
 
-_Load = Callable[[str, dict[str, Any]], tuple[Snapshot, list[str]]]
+_Load = Callable[..., tuple[Snapshot, list[str]]]
 
 
 @contextmanager
@@ -37,10 +37,17 @@ def _loader(given: Any, layout: dict[str, Any] | None) -> Iterator[tuple[Path, _
         else:
             pq.write_table(as_arrow("rows", given), path := Path(scratch, "rows.parquet"))
 
-        def loaded(place: str, settings: dict[str, Any]) -> tuple[Snapshot, list[str]]:
+        def loaded(
+            place: str, settings: dict[str, Any], as_text: Iterable[str] = ()
+        ) -> tuple[Snapshot, list[str]]:
             folder, table = (
                 Folder(Path(scratch, place)),
-                NewTable("rows", str(path), {"public": True} | (layout or {}) | settings),
+                NewTable(
+                    "rows",
+                    str(path),
+                    {"public": True} | (layout or {}) | settings,
+                    {name: {"type": "text"} for name in as_text},
+                ),
             )
             report = init(folder, [table], 1, None, lambda _: None)
             snapshot = folder.snapshot(folder.catalog(), folder.ledger(folder.catalog()).state())[1]
@@ -50,11 +57,11 @@ def _loader(given: Any, layout: dict[str, Any] | None) -> Iterator[tuple[Path, _
 
 
 def read_whole(
-    given: Any, layout: dict[str, Any], most_cells: int | None = None
+    given: Any, layout: dict[str, Any], most_cells: int | None = None, as_text: Iterable[str] = ()
 ) -> tuple[pa.Table, list[str]]:
     """All its columns but arrays and images, with the types that they seem to have, and notes on what did not fit."""
     with _loader(given, layout) as (path, loaded):
-        snapshot, notes = loaded("whole", {})
+        snapshot, notes = loaded("whole", {}, as_text)
         table = snapshot.catalog.tables["rows"]
         require_within(
             path.name, pq.read_metadata(snapshot.path("rows")).num_rows * len(table.scalars), most_cells
@@ -108,8 +115,8 @@ def read_given(
     )
 
 
-def secret_in(path: Path) -> str:
+def text_in(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig").strip()
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise Error(f"{path} is not UTF-8 text. Save it as that.") from None

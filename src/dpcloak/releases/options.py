@@ -31,6 +31,11 @@ def split_items(given: Any) -> list[Any]:
     return [part.strip() for part in given.split(",")] if isinstance(given, str) else listed_items(given)
 
 
+def split_names(given: Any) -> list[str]:
+    """Likewise, where each item of a list may have commas too."""
+    return [str(part) for item in listed_items(given or ()) for part in split_items(item) if part]
+
+
 def named_column(wanted: object, names: Iterable[str]) -> str:
     if not (found := find_name(str(wanted), names)):
         raise Error(f"There is no column {wanted} to use here. {choices_hint(str(wanted), names)}")

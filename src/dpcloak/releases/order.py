@@ -20,6 +20,14 @@ class Order(ABC):
     method: str
     offer: Offer
 
+    @property
+    @abstractmethod
+    def request(self) -> dict[str, Any]:
+        """As the ledger keeps it."""
+
+    @abstractmethod
+    def terms(self) -> Terms: ...
+
     @abstractmethod
     def explain(self) -> dict[str, Any]: ...
 
@@ -37,9 +45,6 @@ class Planned(Order):
     @abstractmethod
     def shape(self) -> dict[str, Any]:
         """All else that makes one request of this kind differ from another."""
-
-    @abstractmethod
-    def terms(self) -> Terms: ...
 
     @abstractmethod
     def outlook(self, terms: Terms) -> dict[str, Any]:

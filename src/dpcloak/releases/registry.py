@@ -34,6 +34,7 @@ _REFERENCES = {
         "mst": "McKenna, Miklau and Sheldon 2021, Winning the NIST Contest",
         "independent": _CALIBRATING,
     },
+    "linked": {"aim": "After Cai, Xiao and Cormode 2023, PrivLava"},
     "histogram": {
         "auto": _CHOOSING,
         "identity": _CALIBRATING,
@@ -110,6 +111,10 @@ def methods() -> list[dict[str, Any]]:
 def find_method(kind: str, name: str | None) -> Method:
     """Without a name, the kind's default."""
     of_kind = {method.name: method for method in METHODS if method.kind == kind}
+    if kind == "plan":
+        raise Error(
+            "A plan is no release of one table. Its owner runs it with `release plan`, or release_plan()."
+        )
     if not of_kind:
         raise Error(f"There is no release kind {kind}. {choices_hint(str(kind), (m.kind for m in METHODS))}")
     if name is None or name == "auto":

@@ -1,6 +1,6 @@
 """From the options that a user gave to an order for their kind of release."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from importlib import import_module
 from typing import Any
@@ -16,7 +16,7 @@ from dpcloak.releases.result import Destination, FilePath, Progress, Release
 from dpcloak.releases.stored import kind_of
 
 _PRICE = ("epsilon", "delta", "share", "allowance")
-_RESULTS = {"synthetic": "SyntheticTable"} | {
+_RESULTS = {"synthetic": "SyntheticTable", "linked": "LinkedTables"} | {
     kind: kind.title()
     for kind in ("histogram", "map", "series", "vectors", "clusters", "graph", "model", "images")
 }
@@ -55,18 +55,22 @@ def own_training(curator: Curator, module: object, table: str, options: Mapping[
     return own.order(curator, module, table, *parsed(curator, "model", own.Settings, options))
 
 
-def parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, Any]) -> tuple[Offer, Any]:
-    known = [*_PRICE, *(field.name for field in fields(settings))]
-    if unknown := sorted(options.keys() - known):
+def offered(curator: Curator, options: Mapping[str, Any], others: Sequence[str] = ()) -> Offer:
+    if unknown := sorted(options.keys() - (known := [*_PRICE, *others])):
         raise Error(f"There is no option {unknown[0]}. {choices_hint(unknown[0], known)}")
     epsilon, delta, share = map(options.get, ("epsilon", "delta", "share"))
     if (epsilon is None) == (share is None):
         raise Error("Give one price: --epsilon E, such as 1, or --share S, such as 0.5.")
+    return Offer.checked(curator.account, epsilon, delta, share)
+
+
+def parsed(curator: Curator, kind: str, settings: Any, options: Mapping[str, Any]) -> tuple[Offer, Any]:
+    offer = offered(curator, options, [field.name for field in fields(settings)])
     catalog = curator.snapshot.catalog
     if (apart := catalog.table_apart) and kind != WEAKER_UNITS[catalog.tables[apart].unit].reader:
         raise Error(kept_for_its_release(apart, catalog.tables[apart]))
     given = settings(**{k: v for k, v in options.items() if k not in _PRICE and v is not None})
-    return Offer.checked(curator.account, epsilon, delta, share), given
+    return offer, given
 
 
 def delivered(
@@ -87,6 +91,10 @@ def fetched(answers: list[Answer], destination: Destination) -> Release:
         raise Error(
             f"{receipt_id} is a query, not a release. Fetch it with `dpcloak ledger show {receipt_id}`."
         )
-    if (kind := kind_of(answers[0])) not in _RESULTS:
+    if (kind := kind_of(answers[0])) == "plan":
+        raise Error(
+            f"{answers[0].receipt.id} is a plan. Name one of its parts, which `dpcloak ledger` lists."
+        )
+    if kind not in _RESULTS:
         raise Error("This release was stored by a later dpcloak. Upgrade dpcloak to read it.")
     return _result(kind)(answers, destination)

@@ -13,10 +13,11 @@ from dpcloak.answer import Tabular
 from dpcloak.errors import Error
 from dpcloak.plan.coding import Codes
 from dpcloak.releases.files import TABLE_SUFFIXES, write_table
+from dpcloak.releases.options import split_names
 from dpcloak.releases.result import FilePath, Progress
 from dpcloak.risk import roles, treatments
 from dpcloak.risk.axes import Axis
-from dpcloak.risk.coding import Coded, groups_of, refined
+from dpcloak.risk.coding import Coded, as_text, groups_of, refined
 from dpcloak.risk.hierarchies import tree_of
 from dpcloak.risk.limits import Limits
 from dpcloak.risk.measures import Sensitive, measured
@@ -88,7 +89,9 @@ def anonymize(
             "Pseudonyms need a secret key: give both --pseudonym COLUMN and --key-file FILE, which may be new."
         )
     path = source.destination(out, TABLE_SUFFIXES, [key_file, *(hierarchies or {}).values()]) if out else None
-    rows = source.read(person, one_row_per_person, {"csv": csv, "sheet": sheet}, progress)
+    rows = source.read(
+        person, one_row_per_person, {"csv": csv, "sheet": sheet}, progress, split_names(pseudonym)
+    )
     given = {"quasi": quasi, "sensitive": sensitive, "suppress": suppress, "mask": mask, "shuffle": shuffle}
     named = _by_treatment(rows, given | {"pseudonym": pseudonym, "keep": keep})
     _require_consistent(named, limits, asks_for_groups=k is not None or limits.concern_values)
@@ -220,6 +223,14 @@ def _cautions(
             "No column was generalised, so people may be told apart as before. `dpcloak risk` shows how many."
         ]
     people, notes = rows.people, []
+    for name in named["sensitive"]:
+        if (
+            len({text.casefold() for text in as_text(rows.coded(name).values).to_pylist()})
+            < rows.coded(name).null
+        ):
+            notes.append(
+                f"Values of {name} differ only in case, and count as different for l and t. Spell them alike."
+            )
     exact = [name for name in rows.table.column_names if not any(name in own for own in named.values())]
     visible = {f"what is left of {name}": [Coded.of(columns[name])] for name in named["mask"]}
     visible |= {f"a person's {', '.join(exact)}": [*map(rows.coded, exact)]} if exact else {}

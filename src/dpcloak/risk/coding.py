@@ -90,7 +90,7 @@ class People:
         """Of the rows, so that each person weighs one."""
         return 1 / self.rows_each[self.of_row]
 
-    def take(self, rows: Codes) -> "People":
+    def take(self, rows: Codes | slice) -> "People":
         return People(distinct(self.of_row[rows])[1])
 
     def in_groups(self, groups: Codes) -> Codes:

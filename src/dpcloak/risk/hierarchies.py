@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,13 @@ from dpcloak.risk.coding import Coded, as_text
 def tree_of(name: str, column: Coded, given: Any) -> Tree:
     """`given` is a mapping, or a file or table with a row for each value."""
     ancestors: dict[str, tuple[str, ...]] = {}
+    spellings: dict[str, str] = {}
     for value, *above in _lines(name, given):
-        path = tuple(own for own in above if own not in (None, ANYTHING))
-        if value is not None and ancestors.setdefault(value, path) != path:
+        named = (normalize("NFC", own) for own in above if own not in (None, ANYTHING))
+        path = tuple(spellings.setdefault(own.casefold(), own) for own in named)
+        if value is not None and ancestors.setdefault(normalize("NFC", value), path) != path:
             raise Error(f"The hierarchy of {name} has {value!r} twice, in different places. Remove one line.")
-    texts = as_text(column.values).to_pylist()
+    texts = [normalize("NFC", own) for own in as_text(column.values).to_pylist()]
     if missing := [text for text in texts if text not in ancestors]:
         raise Error(
             f"The hierarchy of {name} lacks {len(missing):,} of its values, such as {missing[0][:40]!r}. Give each a "
@@ -28,7 +31,9 @@ def tree_of(name: str, column: Coded, given: Any) -> Tree:
         )
     depth = max((len(ancestors[text]) for text in texts), default=0) + 1
     # From the top down. A value with few ancestors stands for itself on the levels that it lacks.
-    paths = [(ANYTHING, *ancestors[text][::-1], *[text] * (depth - len(ancestors[text]))) for text in texts]
+    paths: list[tuple[Any, ...]] = [
+        (ANYTHING, *ancestors[text][::-1], *[text] * (depth - len(ancestors[text]))) for text in texts
+    ]
     order = sorted(range(len(paths)), key=paths.__getitem__)
     paths = [*(paths[place] for place in order), (ANYTHING, *[None] * depth)]
     levels = range(depth, -1, -1)

@@ -52,7 +52,7 @@ def integral_statistics(
         progress(f"Resampling {name}")
         found += [{"column": name} | own for own in _of_column(rows, name, k, step)]
     source.record(f"integral-privacy statistics of {', '.join(names)} at k = {k}")
-    chosen = ["Each step was chosen by looking at the data, and tells of their spread. Fix one with --step."]
+    chosen = ["Each step was chosen by looking at the data, and tells of their spread."]
     return {
         "differentially_private": False,
         "notice": NOT_PRIVATE,

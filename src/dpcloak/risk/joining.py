@@ -12,7 +12,7 @@ from dpcloak.engines.connection import TYPES_OF_ARROW
 from dpcloak.errors import Error
 from dpcloak.owner.given import read_given
 from dpcloak.plan.coding import Codes
-from dpcloak.risk.coding import Coded, groups_of
+from dpcloak.risk.coding import Coded, groups_of, refined
 from dpcloak.risk.source import MOST_QUASI, Rows
 
 
@@ -20,7 +20,7 @@ from dpcloak.risk.source import MOST_QUASI, Rows
 class Join:
     columns: list[str]
     linked: Codes
-    """Rows of the owner's that are the only person's to match a row of the file."""
+    """A row of each person who may be in the file: who has its values and, if it has one, its identifier."""
     figures: dict[str, Any]
 
 
@@ -42,16 +42,18 @@ def joined(rows: Rows, other: Any, usable: list[str], direct: list[str], layout:
     row_of[ours] = np.arange(len(ours))
     holders[: ours.max() + 1] = rows.people.in_groups(ours)
     alone = np.flatnonzero(holders[found] == 1)
-    matches, right = row_of[found[alone]], None
-    if len(alone) and (check := next((name for name in direct if name in theirs.column_names), None)):
-        names = Coded.of(both[check]).codes
-        right = float((names[matches] == names[len(ours) + alone]).mean())
-    linked = matches[np.unique(rows.people.of_row[matches], return_index=True)[1]]
+    matches, right, listed = row_of[found[alone]], None, np.isin(ours, found)
+    if check := next((name for name in direct if name in theirs.column_names), None):
+        names = Coded.of(both[check])
+        right = float((names.codes[matches] == names.codes[len(ours) + alone]).mean()) if len(alone) else None
+        named = refined(np.concatenate([ours, found]), names)
+        listed = np.isin(named[: len(ours)], named[len(ours) :])
+    linked = np.flatnonzero(listed)[np.unique(rows.people.of_row[listed], return_index=True)[1]]
     figures = {
         "rows": len(theirs),
         "columns": shared,
         "linked_rows": len(alone),
-        "people": len(linked),
+        "people": len(np.unique(rows.people.of_row[matches])),
         "right": right,
     }
     return Join(shared, np.random.default_rng().permutation(linked), figures)

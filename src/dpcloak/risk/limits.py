@@ -70,7 +70,9 @@ class Limits:
             if self.met(shares)[0]:
                 continue
             found, remedy = f"only {shares.distinct[0]} distinct values", "Lower --l"
-            if self.l and shares.distinct[0] >= self.l and self.c:
+            if shares.distinct[0] == 1:
+                found, remedy = "a value that every person has", "Leave out --l, or those rows"
+            elif self.l and shares.distinct[0] >= self.l and self.c:
                 found, remedy = f"a ratio of {shares.recursive(self.l)[0]:.3g}", "Raise --c above that"
             elif self.l and shares.distinct[0] >= self.l:
                 found, remedy = (

@@ -5,7 +5,6 @@ t-Closeness.
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,26 +23,31 @@ class Sensitive:
             column.is_ordered,
             people.weights,
         )
+        self._people = people
         self.overall = np.bincount(self.codes, self.weights) / people.count
 
     def within(self, groups: Codes, rows: Codes | slice = slice(None)) -> "Shares":
         """`groups` are those of these rows, numbered with no gap."""
         pairs, places = distinct(groups * len(self.overall) + self.codes[rows])
-        return Shares(
-            self, *np.divmod(pairs, len(self.overall)), np.bincount(places, self.weights[rows]).astype(float)
-        )
+        owners, values = np.divmod(pairs, len(self.overall))
+        different = np.bincount(owners)
+        if not self._people.have_one_row:
+            # One person's rows are no diversity, and a value that everybody has is known of each.
+            people = self._people.take(rows)
+            sizes = people.in_groups(groups)
+            different = np.minimum(different, sizes)
+            different[owners[people.in_groups(places) == sizes[owners]]] = 1
+        return Shares(self, owners, values, np.bincount(places, self.weights[rows]).astype(float), different)
 
 
 class Shares:
     """Of the values that occur in each group. Every measure has a figure for each group."""
 
-    def __init__(self, column: Sensitive, groups: Codes, values: Codes, weights: Floats) -> None:
-        self._column, self._groups, self._values = column, groups, values
+    def __init__(
+        self, column: Sensitive, groups: Codes, values: Codes, weights: Floats, distinct: Codes
+    ) -> None:
+        self._column, self._groups, self._values, self.distinct = column, groups, values, distinct
         self._starts, self._shares = starts_of(groups), weights / np.bincount(groups, weights)[groups]
-
-    @cached_property
-    def distinct(self) -> Codes:
-        return np.bincount(self._groups)
 
     @property
     def entropy(self) -> Floats:

@@ -21,7 +21,7 @@ from dpcloak.risk.page import write_report
 from dpcloak.risk.sensitivity import sensitivities
 from dpcloak.risk.source import MOST_QUASI, Names, Rows, Source
 from dpcloak.risk.stage import MOST_TARGETS, Stage
-from dpcloak.risk.uniqueness import most_identifying, uniqueness
+from dpcloak.risk.uniqueness import most_identifying, unique_by_all_rows, uniqueness
 from dpcloak.workspace import Workspace
 
 CONFIDENTIAL = (
@@ -81,7 +81,8 @@ def report(
             {"column": name, "role": role.name, "reason": role.reason, "values": rows.coded(name).null}
             for name, role in sorted_columns.items()
         ],
-        "uniqueness": {"columns": known} | uniqueness(groups, people, k),
+        "uniqueness": {"columns": known, "by_all_rows": unique_by_all_rows(groups, people)}
+        | uniqueness(groups, people, k),
         "combinations": most_identifying(columns, people, k),
         "anonymity": measured(groups, people, {name: rows.coded(name) for name in secrets}),
         "masked": given_away(rows.table),

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from dpcloak.catalog.model import Type
 from dpcloak.catalog.names import seems_a_persons_key, seems_identifying
+from dpcloak.risk.coding import Coded, as_text
+from dpcloak.risk.contacts import contacts_in
 from dpcloak.risk.source import Rows
 
 DIRECT, QUASI, OTHER = "direct identifier", "quasi-identifier", "other"
@@ -22,11 +24,6 @@ _DELICATE = re.compile(
     r"\b(income|salary|wage|earnings|debt|credit|diagnos\w*|disease|condition|illness|icd\w*|hiv|treatment|medication"
     r"|disability|religio\w*|party|vote|orientation|convict\w*|offen[cs]e|grade|result)\b"
 )
-_SHAPES = {
-    "email addresses": r"\S+@\S+\.\S+",
-    "internet addresses": r"\d{1,3}(\.\d{1,3}){3}",
-    "phone or account numbers": r"\+\d[\d ().-]{8,}|\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}|[A-Z]{2}\d\d[A-Z\d ]{11,}",
-}
 _FEWEST_VALUES, _NEARLY_ALL = 20, 0.9
 
 
@@ -45,11 +42,10 @@ def role_of(rows: Rows, name: str) -> Role:
         return Role(DIRECT, "it says whose the row is")
     if name in rows.facts and rows.facts[name].identifying:
         return Role(DIRECT, "dpcloak.toml marks it as identifying")
-    for what, shape in _SHAPES.items() if pa.types.is_string(kind) else ():
-        column = rows.coded(name)
-        fits = pc.match_substring_regex(column.values, f"^({shape})$").to_numpy(zero_copy_only=False)
-        if np.append(fits, False)[column.codes].sum() > (column.codes < column.null).sum() / 2:
-            return Role(DIRECT, f"it holds {what}")
+    if what := contacts_in(rows.coded(name)):
+        return Role(DIRECT, f"it holds {what}")
+    if _is_long(rows.coded(name)) and not _DELICATE.search(words) and _is_personal(rows, name):
+        return Role(DIRECT, "nearly every value is one person's alone")
     if _KNOWABLE.search(words):
         return Role(QUASI, "by its name, others may know it about a person")
     if pa.types.is_temporal(kind):
@@ -59,6 +55,18 @@ def role_of(rows: Rows, name: str) -> Role:
     if (pa.types.is_string(kind) or words.endswith((" id", " no", " number"))) and _is_personal(rows, name):
         return Role(DIRECT, "nearly every value is one person's alone")
     return Role(OTHER, "")
+
+
+def _is_long(column: Coded) -> bool:
+    """Text that is longer than a postcode, or whole numbers that look issued rather than measured."""
+    kind = column.values.type
+    if not column.null or not (pa.types.is_string(kind) or pa.types.is_integer(kind)):
+        return False
+    lengths = pc.utf8_length(as_text(column.values)).to_numpy()
+    usual = np.median(lengths)
+    return bool(
+        usual > 8 if pa.types.is_string(kind) else usual > 6 or (usual > 5 and (lengths == usual).all())
+    )
 
 
 def _is_personal(rows: Rows, name: str) -> bool:

@@ -1,6 +1,7 @@
 """The rows that an owner's tool looks at: those of a workspace's table, of a file, or of a table in memory."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,9 +20,11 @@ from dpcloak.owner.given import read_whole
 from dpcloak.privacy.costs import Cost
 from dpcloak.releases.result import FilePath
 from dpcloak.risk.coding import Coded, People, distinct
+from dpcloak.risk.contacts import contacts_in
 from dpcloak.workspace import Workspace
 
 MOST_CELLS, MOST_QUASI = 200_000_000, 30
+_MOSTLY = 0.8
 Names = str | Iterable[str] | None
 
 
@@ -82,7 +85,9 @@ class Source:
         """Before anything is handed over. A file has no ledger unless a workspace was named."""
         if self._workspace:
             with self._workspace._ledger().locked() as transaction:
-                transaction.append("outside", cost=cost_json(Cost()), source=self.name, what=what)
+                transaction.append(
+                    "outside", id=secrets.token_hex(8), cost=cost_json(Cost()), source=self.name, what=what
+                )
 
     def read(
         self,
@@ -90,7 +95,9 @@ class Source:
         one_row_per_person: bool,
         layout: Mapping[str, Any],
         progress: Callable[[str], None],
+        as_text: Iterable[str] = (),
     ) -> Rows:
+        """A file's columns in `as_text` stay as they are written."""
         progress(f"Reading {self.name}")
         if self._workspace and self._folder and self._table:
             if person or one_row_per_person or any(layout.values()):
@@ -108,7 +115,7 @@ class Source:
                     person or declared.person_column,
                     one_row_per_person or declared.one_row_per_person,
                 )
-            table, notes = read_whole(self._data, dict(layout), MOST_CELLS)
+            table, notes = read_whole(self._data, dict(layout), MOST_CELLS, as_text)
             table, owners, keys = self._with_people(table, person, one_row_per_person, notes)
             facts = {}
         if not table.num_rows:
@@ -133,12 +140,11 @@ class Source:
         self, table: pa.Table, person: str | None, one_row_per_person: bool, notes: list[str]
     ) -> tuple[pa.Table, pa.ChunkedArray | None, set[str]]:
         if person is None:
-            for name in filter(seems_a_persons_key, () if one_row_per_person else table.column_names):
-                if len((own := table[name].drop_null()).unique()) < len(own):
-                    raise Error(
-                        f"Values of {name} repeat, so a person may have several rows. If it names the person, give "
-                        f"--person {name}. If each row is another person, give --one-row-per-person."
-                    )
+            if not one_row_per_person and (name := _repeated_identifier(table)):
+                raise Error(
+                    f"Values of {name} repeat, so a person may have several rows. If it names the person, give "
+                    f"--person {name}. If each row is another person, give --one-row-per-person."
+                )
             notes += ["Each row is taken as one person. If people have several, give --person."] * (
                 not one_row_per_person
             )
@@ -149,3 +155,13 @@ class Source:
             notes.append(f"{lacking:,} rows have no {column}. They belong to nobody and are left out.")
             table = table.filter(table[column].is_valid())
         return table, table[column], {column}
+
+
+def _repeated_identifier(table: pa.Table) -> str | None:
+    """A person's key with any repeat or, if there is no such key, addresses with many."""
+    keys = [*filter(seems_a_persons_key, table.column_names)]
+    for name in keys or (name for name in table.column_names if pa.types.is_string(table[name].type)):
+        column, cells = Coded.of(table[name]), len(table) - table[name].null_count
+        if column.null < cells if keys else column.null < _MOSTLY * cells and contacts_in(column):
+            return str(name)
+    return None

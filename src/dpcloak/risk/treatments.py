@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from dpcloak.errors import Error
-from dpcloak.owner.given import secret_in
+from dpcloak.owner.given import text_in
 from dpcloak.risk.coding import Coded, as_text
+from dpcloak.risk.contacts import EMAIL
 
 _SHORTEST_KEY, _PSEUDONYM_BYTES, _MOST_SHOWN = 16, 16, 4
 
@@ -20,7 +22,7 @@ def masked(column: Coded) -> pa.Array:
 
     def mask(text: str) -> str:
         name, at, domain = text.rpartition("@")
-        if name:
+        if re.fullmatch(EMAIL, text):
             return f"{name[0]}***{at}{domain}"
         return "***" + text[len(text) - min(_MOST_SHOWN, len(text) // 3) :]
 
@@ -51,7 +53,7 @@ def key_in(path: Path, notes: list[str]) -> bytes:
         notes.append(
             f"A new key is in {path}. Keep it secret: whoever has it can test a guess at a pseudonym."
         )
-    if len(key := secret_in(path)) < _SHORTEST_KEY:
+    if len(key := text_in(path).strip()) < _SHORTEST_KEY:
         raise Error(
             f"The key in {path} could be guessed. Name a new file, and a strong key is written to it."
         )

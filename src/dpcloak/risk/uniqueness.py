@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dpcloak.plan.coding import Codes
-from dpcloak.risk.coding import Coded, People, groups_of, refined
+from dpcloak.risk.coding import Coded, People, groups_of, refined, starts_of
 
 _MOST_COLUMNS, _EXTENDED, _SHOWN = 4, 4, 3
 
@@ -17,6 +19,14 @@ def uniqueness(groups: Codes, people: People, k: int) -> dict[str, float]:
         "below_k": float((chances > 1 / k).mean()),
         "chance": float(chances.mean()),
     }
+
+
+def unique_by_all_rows(groups: Codes, people: People) -> float:
+    """The share of people whose set of rows is nobody else's."""
+    owners, held = np.divmod(np.unique(people.of_row * (size := groups.max() + 1) + groups), size)
+    marks = np.random.default_rng(0).integers(2**63, size=size, dtype=np.uint64)
+    counts = np.unique(np.add.reduceat(marks[held], starts_of(owners)), return_counts=True)[1]
+    return float((counts == 1).sum() / people.count)
 
 
 def most_identifying(columns: Mapping[str, Coded], people: People, k: int) -> list[dict[str, Any]]:

@@ -23,6 +23,8 @@ def headline(found: dict[str, Any]) -> str:
     own, people = found["uniqueness"], found["people"]
     if not own["columns"]:
         return "No column is left to combine: each one identifies a person directly, or is secret."
+    if own["by_all_rows"] and not own["unique"]:
+        return f"{_by_all_rows(own)} One row alone singles out nobody."
     if not own["unique"]:
         k = found["anonymity"]["k"]
         return f"Nobody can be singled out by {listed(own['columns'])}: at least {k:,} people look alike."
@@ -32,7 +34,18 @@ def headline(found: dict[str, Any]) -> str:
     )
 
 
+def _by_all_rows(own: dict[str, Any]) -> str:
+    return (
+        f"The {listed(own['columns'])} of a person's rows together single out {percent(own['by_all_rows'])}."
+    )
+
+
 def findings(found: dict[str, Any]) -> Iterator[str]:
+    if (
+        found["rows"] > found["people"]
+        and found["uniqueness"]["by_all_rows"] > found["uniqueness"]["unique"] > 0
+    ):
+        yield f"That is by one row. {_by_all_rows(found['uniqueness'])}"
     if direct := [own["column"] for own in found["columns"] if own["role"] == DIRECT]:
         yield f"People can be identified directly by {listed(direct)}."
     fewer = [

@@ -36,7 +36,7 @@ class Question(_Priced):
 
 
 class Order(_Priced):
-    kind: Name = Field(description="synthetic, histogram, map, series, vectors, graph, model or images.")
+    kind: Name = Field(description="One that `dpcloak methods` lists, such as synthetic or histogram.")
     table: Name
     options: dict[str, Plain | list[Plain | list[Plain]]] = Field(
         {}, description="The method, and the kind's own options."

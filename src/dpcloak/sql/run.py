@@ -9,7 +9,7 @@ from dpcloak.curator.curator import Curator
 from dpcloak.curator.session import Session
 from dpcloak.engines.reader import Asked
 from dpcloak.errors import Error, invalid_values_refused
-from dpcloak.plan.price import Offer
+from dpcloak.plan.price import Offer, Terms
 from dpcloak.privacy.costs import Number, exact
 from dpcloak.sql.estimating.cautions import CLIPPED
 from dpcloak.sql.estimating.finish import finish
@@ -46,7 +46,7 @@ def run(
 ) -> list[Answer]:
     price = _with_options(price, request)
     offer, error = _offer(curator, replace(price, epsilon=1) if mock and not price.given else price)
-    replay_key = curator.replay_key(_shape(request), [str(offer.amount), str(offer.stated_delta), error])
+    replay_key = curator.replay_key(shape_of(request), [str(offer.amount), str(offer.stated_delta), error])
     if not fresh and not mock and (stored := curator.replay(replay_key)):
         return stored
     option, reused = _priced(curator, request, offer, error)
@@ -59,13 +59,14 @@ def run(
             own = [next(plans) for _ in written.statement.queries]
             measured = [(plan, measure(plan, option.lanes[plan], session)) for plan in own]
             answers.append(finish(written.statement, measured, request.tables, session.receipt()))
-            answers[-1].warnings += reused
+            answers[-1].warnings += reused.values()
         return answers
 
     asked = _asked(curator, option)
     if mock:
         return curator.rehearse(option.terms, method, asked)
     entry, one_pass = {"kind": "query", "sql": ";\n".join(request.texts)}, all(map(reads_once, option.lanes))
+    entry |= {"builds_on": next(iter(reused))} if reused else {}
     return curator.release(entry, replay_key, option.terms, method, asked, one_pass=one_pass)
 
 
@@ -81,6 +82,10 @@ def _asked(curator: Curator, option: Priced) -> Asked:
     return asked
 
 
+def terms_of(curator: Curator, request: Request, price: Price) -> Terms:
+    return _priced(curator, request, *_offer(curator, _with_options(price, request)))[0].terms
+
+
 def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     offer, error = _offer(curator, _with_options(price, request))
     option, reused = _priced(curator, request, offer, error)
@@ -91,7 +96,7 @@ def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
             {
                 "number": number,
                 **explain_plan(next(plans), option),
-                "notes": [*written.statement.notes, *reused],
+                "notes": [*written.statement.notes, *reused.values()],
             }
             for number, written in enumerate(request.written, start=1)
             for _ in written.statement.queries
@@ -99,7 +104,7 @@ def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     }
 
 
-def _shape(request: Request) -> object:
+def shape_of(request: Request) -> object:
     return [[written.normalised for written in request.written], str(request.max_rows)]
 
 
@@ -136,19 +141,19 @@ def _offer(curator: Curator, price: Price) -> tuple[Offer, float | None]:
 
 def _priced(
     curator: Curator, request: Request, offer: Offer, error: float | None
-) -> tuple[Priced, list[str]]:
-    """With what the analyst must know about caps that were taken over."""
-    plans, concentrated, reused = request.all_plans, None, []
+) -> tuple[Priced, dict[str, str]]:
+    """With what the analyst must know about caps that were taken over, by the id of their answer."""
+    plans, concentrated, reused = request.all_plans, None, {}
     if error is None:
-        return priced(lanes_for(plans, request.catalog), offer), []
+        return priced(lanes_for(plans, request.catalog), offer), {}
     unknown = any(measure.cap is None for plan in plans for measure in plan.all_measures)
-    if unknown and (earlier := curator.latest_of_shape(_shape(request))):
+    if unknown and (earlier := curator.latest_of_shape(shape_of(request))):
         if any(warning.startswith(CLIPPED) for answer in earlier for warning in answer.warnings):
             raise Error(
                 f"The caps of answer {earlier[0].receipt.id} cut off too much for a margin to mean anything. "
                 "Ask at a larger --epsilon first, or give --max-rows."
             )
-        reused.append(
+        reused[earlier[0].receipt.id] = (
             f"The caps on each person are those of answer {earlier[0].receipt.id}. The margin covers the noise, and "
             "not what they cut off, which may be far more."
         )

@@ -105,7 +105,7 @@ class Detection:
         self.columns = {c.header: self.columns.get(c.header) or self._remaining(c) for c in wanted}
 
     def _texts(self, columns: list[RawColumn]) -> dict[str, _Text]:
-        found = {}
+        found: dict[str, _Text] = {}
         for start in range(0, len(columns), _COLUMNS_A_PASS):
             names = [column.sql for column in columns[start : start + _COLUMNS_A_PASS]]
             self.connection.execute(

@@ -39,19 +39,17 @@ class Findings:
     """For each checked marginal, the model's L1 error in rows."""
 
 
-def answer_for(plan: Plan, method: str, rows: int | None, found: Findings, receipt: Receipt) -> Answer:
-    """Its table has each checked marginal's total variation distance from the truth."""
-    evidence, margin = found.evidence, found.errors.margin(_MISS)
-    distances, low, high = (
-        np.clip((found.errors.values + shift) / (2 * evidence.total), 0, 1) for shift in (0, -margin, margin)
-    )
-    table = pa.table(
-        {
-            "columns": [[plan.sources[index].name for index in scope] for scope in found.checked],
-            "measured": [scope in evidence for scope in found.checked],
-            "distance": distances,
-        }
-    )
+def _distances(found: Findings) -> list[Floats]:
+    """Of each checked marginal from the truth, in total variation, with the ends of their intervals."""
+    margin = found.errors.margin(_MISS)
+    return [
+        np.clip((found.errors.values + shift) / (2 * found.evidence.total), 0, 1)
+        for shift in (0, -margin, margin)
+    ]
+
+
+def generator_of(plan: Plan, method: str, rows: int | None, found: Findings) -> Generator:
+    evidence = found.evidence
     about = {
         "table": plan.table,
         "method": method,
@@ -63,9 +61,21 @@ def answer_for(plan: Plan, method: str, rows: int | None, found: Findings, recei
         "counts": [evidence.counts((index,)).tolist() for index in range(len(plan.sources))],
         "deviations": [evidence.deviation((index,)) for index in range(len(plan.sources))],
     }
-    warnings = [*_about_columns(found, distances, low), *_about_model(plan, found, margin, receipt)]
+    return Generator(found.columns, found.model, about)
+
+
+def answer_for(plan: Plan, method: str, rows: int | None, found: Findings, receipt: Receipt) -> Answer:
+    distances, low, high = _distances(found)
+    table = pa.table(
+        {
+            "columns": [[plan.sources[index].name for index in scope] for scope in found.checked],
+            "measured": [scope in found.evidence for scope in found.checked],
+            "distance": distances,
+        }
+    )
+    warnings = [*column_warnings(found), *_about_model(plan, found, found.errors.margin(_MISS), receipt)]
     receipt = replace(receipt, notes=[note for note in receipt.notes if note != CLIPPING_NOTE])
-    model = Generator(found.columns, found.model, about).dumps()
+    model = generator_of(plan, method, rows, found).dumps()
     return Answer(table, {"distance": (pa.array(low), pa.array(high))}, warnings, receipt, model)
 
 
@@ -75,8 +85,9 @@ def _row_count(found: Findings) -> int:
     return min(round(found.rows), MAX_ROWS if found.evidence.total > 4 * noise else _FEW_ROWS)
 
 
-def _about_columns(found: Findings, distances: Floats, least: Floats) -> Iterator[str]:
-    for index, column in enumerate(found.counted):
+def column_warnings(found: Findings, first: int = 0) -> Iterator[str]:
+    distances, least, _ = _distances(found)
+    for index, column in enumerate(found.counted[first:], first):
         name = column.source.name
         if not column.live[:-1].any():
             yield (

@@ -50,7 +50,7 @@ class Generator:
         tried = made = 0
         while made < rows:
             size = min(_BATCH, math.ceil((rows - made) * (tried + 1) / (made + 1)))
-            batch = self._possible(columns, draw(model, size, rng), rng)
+            batch = self.decoded(columns, draw(model, size, rng), rng)[0]
             batch = batch.filter(holds(condition, batch)) if condition else batch
             yield batch.slice(0, rows - made)
             tried, made = tried + size, made + batch.num_rows
@@ -72,21 +72,24 @@ class Generator:
         except Impossible:
             raise _too_rare("") from None
 
-    def _possible(self, columns: list[Decoder], bins: list[Codes], rng: np.random.Generator) -> pa.Table:
-        """An impossible row first tries other values in its bins, which keeps the model's marginals."""
+    def decoded(
+        self, columns: list[Decoder], bins: list[Codes], rng: np.random.Generator
+    ) -> tuple[pa.Table, Codes]:
+        """The rows, and their places. An impossible row first tries other values in its bins."""
         parts, waiting = [], np.arange(len(bins[0]))
         places = []
         for _ in range(_REDRAWS):
             values = [column.values(own[waiting], rng) for column, own in zip(columns, bins, strict=True)]
             rows = pa.table(values, schema=self.schema)
             if not self._impossible:
-                return rows
+                return rows, waiting
             broken = holds(self._impossible, rows)
             parts.append(rows.filter(~broken))
             places.append(waiting[~broken])
             if not len(waiting := waiting[broken]):
                 break
-        return pa.concat_tables(parts).take(np.argsort(np.concatenate(places)))
+        order = np.argsort(kept := np.concatenate(places))
+        return pa.concat_tables(parts).take(order), kept[order]
 
     def dumps(self) -> bytes:
         """A NumPy archive: each node's table, and JSON for the rest."""

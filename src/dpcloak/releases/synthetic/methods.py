@@ -141,17 +141,19 @@ def _rounds(fitting: Fitting) -> int:
 def _candidates(fitting: Fitting) -> dict[Scope, int]:
     plan = fitting.plan
     listed = [scope for scope in plan.marginals if scope in fitting.evidence]
+
+    def favoured(scope: Scope) -> bool:
+        return (
+            plan.target in scope or 0 < plan.context <= scope[-1] or any({*scope} <= {*own} for own in listed)
+        )
+
     scopes = [
         *((column,) for column in fitting.columns),
         *fitting.affordable_pairs(),
         *listed,
         *_triples(fitting),
     ]
-    return {
-        scope: _EMPHASIS if plan.target in scope or any(set(scope) <= set(whole) for whole in listed) else 1
-        for scope in scopes
-        if scope not in fitting.too_large
-    }
+    return {scope: _EMPHASIS if favoured(scope) else 1 for scope in scopes if scope not in fitting.too_large}
 
 
 def _triples(fitting: Fitting) -> Iterable[Scope]:

@@ -14,7 +14,7 @@ from dpcloak.engines.public import PublicTables
 from dpcloak.errors import Error
 from dpcloak.plan.coding import from_axis, on_axis
 from dpcloak.plan.expression import Expr, column, literal, test
-from dpcloak.plan.relation import Scan
+from dpcloak.plan.relation import Relation, Scan
 from dpcloak.releases.graphical.tables import Scope
 from dpcloak.releases.options import Names, listed_items, named_column, named_columns, whole
 from dpcloak.sql.conditions import bind_condition
@@ -62,7 +62,7 @@ class Source:
 @dataclass(frozen=True)
 class Plan:
     table: str
-    scan: Scan
+    scan: Relation
     sources: tuple[Source, ...]
     left_out: tuple[str, ...]
     """The columns that identify people."""
@@ -73,6 +73,8 @@ class Plan:
     marginals: tuple[Scope, ...]
     impossible: dict[str, Expr]
     max_cells: int | None
+    context: int = 0
+    """How many of the first columns are those of another table, and matter only for what they tell of the rest."""
 
     def label(self, scope: Scope) -> str:
         return ", ".join(self.sources[index].name for index in scope)

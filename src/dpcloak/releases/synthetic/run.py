@@ -1,5 +1,6 @@
 """One request for a synthetic table, from its price to its stored answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,14 +28,33 @@ class Synthesis(Order):
     plan: Plan
     rows: int | None
 
+    @property
+    def request(self) -> dict[str, Any]:
+        return {"kind": "synthetic", "method": self.method, **self.plan.shape}
+
+    def terms(self) -> Terms:
+        if self.method != "aim" and (self.plan.target is not None or self.plan.marginals):
+            raise Error(
+                f"The method {self.method} cannot be steered. Leave out --target and --marginal, or use aim."
+            )
+        return terms_for(self.plan.sources, self.offer)
+
     def explain(self) -> dict[str, Any]:
-        return _explain(self.curator, self.plan, self.method, self.offer)
+        return _explain(self.curator, self.plan, self.method, self.terms())
 
     def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> SyntheticTable:
-        answer = _run(
-            self.curator, self.plan, self.method, self.rows, self.offer, fresh=fresh, progress=progress
-        )
-        return SyntheticTable([answer], destination)
+        curator, plan, method = self.curator, self.plan, self.method
+
+        def synthesise(session: Session) -> list[Answer]:
+            spec = CellSpec(plan.scan, (), ())
+            found = session.with_cells(spec, WHOLE, lambda cells: measure(plan, method, cells, progress))
+            return [answer_for(plan, method, self.rows, found, session.receipt())]
+
+        key = curator.replay_key(self.request, self.offer.price)
+        if fresh or not (answers := curator.replay(key)):
+            asked = [(plan.scan, [source.value for source in plan.sources])]
+            answers = curator.release(self.request, key, self.terms(), synthesise, asked)
+        return SyntheticTable(answers, destination)
 
 
 def order(curator: Curator, table: str, method: str, offer: Offer, settings: Settings) -> Synthesis:
@@ -44,32 +64,8 @@ def order(curator: Curator, table: str, method: str, offer: Offer, settings: Set
     return Synthesis(curator, method, offer, plan, whole(settings.rows, "rows", 1, MAX_ROWS))
 
 
-def _run(
-    curator: Curator,
-    plan: Plan,
-    method: str,
-    rows: int | None,
-    offer: Offer,
-    *,
-    fresh: bool,
-    progress: Progress,
-) -> Answer:
-    request = {"kind": "synthetic", "method": method, **plan.shape}
-    replay_key = curator.replay_key(request, offer.price)
-    if not fresh and (stored := curator.replay(replay_key)):
-        return stored[0]
-
-    def synthesise(session: Session) -> list[Answer]:
-        spec = CellSpec(plan.scan, (), ())
-        found = session.with_cells(spec, WHOLE, lambda cells: measure(plan, method, cells, progress))
-        return [answer_for(plan, method, rows, found, session.receipt())]
-
-    asked = [(plan.scan, [source.value for source in plan.sources])]
-    return curator.release(request, replay_key, _terms(plan, method, offer), synthesise, asked)[0]
-
-
-def _explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[str, Any]:
-    terms, unit = _terms(plan, method, offer), shares.column_unit(plan, method)
+def _explain(curator: Curator, plan: Plan, method: str, terms: Terms) -> dict[str, Any]:
+    unit = shares.column_unit(plan, method)
 
     def described(source: Source) -> dict[str, Any]:
         share = Wallet().take(unit * (shares.SPIKES if source.ordered else shares.CATEGORIES))
@@ -93,11 +89,9 @@ def _explain(curator: Curator, plan: Plan, method: str, offer: Offer) -> dict[st
     }
 
 
-def _terms(plan: Plan, method: str, offer: Offer) -> Terms:
+def terms_for(sources: Sequence[Source], offer: Offer) -> Terms:
     """With dozens of measurements, Gaussian noise is the smaller wherever there is a δ."""
-    if method != "aim" and (plan.target is not None or plan.marginals):
-        raise Error(f"The method {method} cannot be steered. Leave out --target and --marginal, or use aim.")
-    unknown = [source for source in plan.sources if source.listed is None]
+    unknown = [source for source in sources if source.listed is None]
     if texts := [source.name for source in unknown if not source.ordered]:
         offer.require_delta(
             f"The values of {', '.join(texts)} are not public, so they must be selected privately.",

@@ -1,6 +1,7 @@
 """Released vectors as their users hold them."""
 
 import math
+import re
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -142,7 +143,8 @@ class Vectors(Measured):
     def _draw_mean(self, axes: Any) -> None:
         mean, margins, names = self.mean, self._found.arrays["margins"], self._about["names"]
         axes.set_title("Mean of each entry, with 95% margins", loc="left")
-        if len(names) > _MOST_NAMES:
+        is_one_array = len(names) > 2 and len({re.sub(r"\d+$", "", name) for name in names}) == 1
+        if len(names) > _MOST_NAMES or is_one_array:
             line_with_band(axes, np.arange(len(mean)), mean, mean - margins, mean + margins)
             axes.set_xlabel("entry")
             return

@@ -7,7 +7,7 @@ from sqlglot import exp
 from dpcloak.catalog.model import Catalog, name_key
 from dpcloak.engines.public import PublicTables
 from dpcloak.plan.expression import Expr, test
-from dpcloak.plan.relation import Ordering, Union, filtered, is_noisy, is_private
+from dpcloak.plan.relation import Ordering, Relation, Union, filtered, is_noisy, is_private
 from dpcloak.sql.binding import functions, steps
 from dpcloak.sql.binding.coercion import unified
 from dpcloak.sql.binding.context import Context, Rows
@@ -33,6 +33,12 @@ def bind_statement(tree: Node, catalog: Catalog, tables: PublicTables) -> Statem
     outputs = dict(zip(unique(c.name for c in rows.columns), (c.expr for c in rows.columns), strict=True))
     notes = tuple(dict.fromkeys(context.notes))
     return Statement(tuple(context.queries.values()), rows.relation, outputs, rows.order, notes)
+
+
+def bind_rows(tree: Node, catalog: Catalog, tables: PublicTables) -> tuple[Relation, list[Expr]]:
+    """A query that aggregates across no people, for a release to measure: its rows and its columns."""
+    rows = Context(catalog, tables, _bind).subquery(tree)
+    return rows.relation, [column.expr for column in rows.columns]
 
 
 def _unaggregated(tree: Node, rows: Rows) -> Refusal:

@@ -1,0 +1,1 @@
+"""Several queries and releases under one charge, and the folder in which they are handed over."""

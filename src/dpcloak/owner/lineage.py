@@ -1,0 +1,144 @@
+"""Who was given what, and the guarantee if some of them pool what they have.
+
+The costs of all that they hold add up. An allowance counts whole, since its holder may yet spend it, and each request
+in it may have been chosen from earlier answers. The sum is a guarantee only as far as the owner did not choose those
+requests by looking at other results. The budget as a whole holds regardless.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dpcloak.errors import Error, choices_hint
+from dpcloak.ledger.entries import Json, State, cost_from
+from dpcloak.ledger.ledger import Ledger
+from dpcloak.owner.budget import asked
+from dpcloak.privacy.costs import Cost, best_guess
+from dpcloak.privacy.plain import in_plain_words
+
+PUBLIC = "public"
+_LONGEST_NAME = 100
+_CHOICES = (
+    "This holds unless you chose one of these requests by looking at a result that they were not given. "
+    "The guarantee of the whole budget holds regardless."
+)
+
+
+def recipients(names: str | Iterable[str] | None) -> list[str]:
+    found = [" ".join(str(own).split()) for own in ([names] if isinstance(names, str) else names or ())]
+    if not all(0 < len(own) <= _LONGEST_NAME and own.isprintable() for own in found):
+        raise Error(
+            f"A recipient's name has from 1 to {_LONGEST_NAME} printable characters, such as university."
+        )
+    return found
+
+
+def give(ledger: Ledger, request_id: str, names: str | Iterable[str]) -> None:
+    if not (wanted := recipients(names)):
+        raise Error(f"Name who gets it, such as --to university. The name {PUBLIC} stands for everybody.")
+    if not any(entry["kind"] in ("answer", "outside") for entry in ledger.about(str(request_id))):
+        raise Error(f"No finished request has the id {request_id!r}. `dpcloak ledger` lists them.")
+    with ledger.locked() as transaction:
+        for name in wanted:
+            transaction.append("give", id=request_id, recipient=name)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Names match without regard to case."""
+
+    state: State
+    entries: Sequence[Json]
+
+    @cached_property
+    def _requests(self) -> dict[str, Json]:
+        return {
+            entry["id"]: entry for entry in self.entries if "request" in entry or entry["kind"] == "outside"
+        }
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        access = self.state.access
+        unheld = [name for name in self.state.allowances if not access.holder(name)]
+        given = [entry["recipient"] for entry in self.entries if entry["kind"] == "give"]
+        return {name.casefold(): name for name in reversed([*access.analysts, *unheld, *given])}
+
+    def _held(self, keys: set[str]) -> dict[str, Json]:
+        """By what was charged for it."""
+        analysts = [own for name, own in self.state.access.analysts.items() if name.casefold() in keys]
+        allowances = [name for name in self.state.allowances if name.casefold() in keys]
+        allowances += [name for analyst in analysts for name in analyst.allowances]
+        ids = [
+            entry["id"]
+            for entry in self.entries
+            if (entry["kind"] == "give" and entry["recipient"].casefold() in {*keys, PUBLIC})
+            or (entry["kind"] == "publish" and analysts)  # what was withdrawn may have been fetched
+        ]
+        held: dict[str, Json] = {}
+        while ids:
+            entry = self._requests[ids.pop(0)]
+            ids += filter(None, [entry.get("request", {}).get("builds_on")])
+            if entry["kind"] == "part":
+                ids.append(entry["plan"])
+            elif entry["kind"] == "draw":
+                allowances.append(entry["allowance"])
+            else:
+                what = asked(entry["request"]) if "request" in entry else f"anonymize {entry['source']}"
+                held[entry["id"]] = {
+                    "what": what,
+                    "cost": cost_from(entry["cost"]),
+                    "covered": entry["kind"] == "charge",
+                }
+        for name in allowances:
+            held[f"allowance {name}"] = {
+                "what": "all of it",
+                "cost": self.state.allowances[name].grant,
+                "covered": True,
+            }
+        for entry in (entry for entry in self.entries if entry["kind"] == "restore"):
+            what = "spent while the ledger was lost, for recipients unknown"
+            held[f"restore {entry['number']}"] = {
+                "what": what,
+                "cost": cost_from(entry["cost"]),
+                "covered": True,
+            }
+        return held
+
+    def pooled(self, names: Sequence[str]) -> dict[str, Any]:
+        for name in names:
+            if name.casefold() not in {*self._names, PUBLIC}:
+                hint = choices_hint(
+                    name, self._names.values(), otherwise="`dpcloak ledger recipients` lists them."
+                )
+                raise Error(f"The ledger has no recipient, analyst or allowance {name}. {hint}")
+        held = self._held({name.casefold() for name in names})
+        total = sum((own["cost"] for own in held.values() if own["covered"]), Cost())
+        warnings = [
+            f"They hold {key} ({own['what']}), which is NOT covered at person level. These figures leave it out."
+            for key, own in held.items()
+            if not own["covered"]
+        ]
+        return {
+            "recipients": [self._names.get(name.casefold(), PUBLIC) for name in names],
+            **_amounts(total),
+            "best_guess": best_guess(total),
+            "holdings": [
+                {"id": key, "what": own["what"], **_amounts(own["cost"] if own["covered"] else None)}
+                for key, own in held.items()
+            ],
+            "meaning": [in_plain_words("From all that they hold", total), _CHOICES],
+            "warnings": warnings,
+        }
+
+    def each(self) -> list[dict[str, Any]]:
+        pools = (self.pooled([name]) for name in sorted(self._names.values(), key=str.casefold))
+        return [
+            {"recipient": own["recipients"][0], "epsilon": own["epsilon"], "delta": own["delta"]}
+            | {"holdings": len(own["holdings"]), "not_covered": len(own["warnings"])}
+            for own in pools
+        ]
+
+
+def _amounts(cost: Cost | None) -> dict[str, float | None]:
+    return {part: float(getattr(cost, part)) if cost else None for part in ("epsilon", "delta")}

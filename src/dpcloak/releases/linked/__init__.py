@@ -1,0 +1,1 @@
+"""A synthetic table of people, with synthetic tables of their events that join it."""

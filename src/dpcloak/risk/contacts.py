@@ -1,0 +1,24 @@
+"""Recognising columns of addresses and numbers that reach one person, by their values."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dpcloak.risk.coding import Coded
+
+EMAIL = r"[^\s@]+@[^\s@]+\.[^\s@]+"
+_SHAPES = {
+    "email addresses": EMAIL,
+    "internet addresses": r"\d{1,3}(\.\d{1,3}){3}",
+    "phone or account numbers": r"\+\d[\d ().-]{8,}|\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}|[A-Z]{2}\d\d[A-Z\d ]{11,}",
+}
+_NOTABLE = 0.05
+
+
+def contacts_in(column: Coded) -> str | None:
+    """Their kind, if a notable share of the cells are such."""
+    for what, shape in _SHAPES.items() if pa.types.is_string(column.values.type) else ():
+        fits = pc.match_substring_regex(column.values, f"^({shape})$").to_numpy(zero_copy_only=False)
+        if np.append(fits, False)[column.codes].sum() > _NOTABLE * (column.codes < column.null).sum():
+            return what
+    return None
