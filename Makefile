@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The workers fill the cores already, and no JVM lives long enough to repay its optimising compiler.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC" \
+	$(BIN)/pytest -n auto
 
-.PHONY: demo test lint
+.PHONY: demo test test-thorough lint
 
 demo: $(VENV)/installed
 	$(BIN)/dpcloak demo
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n auto
+	$(PYTEST) -m "not thorough"
+
+test-thorough: $(VENV)/installed-test
+	$(PYTEST) -m thorough
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

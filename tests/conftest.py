@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import servers
+from harness import servers, thorough
 from harness.sites import PostgresSite
 from hypothesis import HealthCheck, settings
 from support import make_mall, make_workspace, mall_tables, shop_rows
@@ -15,6 +15,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in thorough.slow_ones(items):
+        item.add_marker("thorough")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -13,6 +13,7 @@ from harness.releases import options_for, released
 from support import make_mall, make_workspace, mall_tables, protect_values, shop_rows, table_of
 
 import dpcloak
+from dpcloak.audit.in_the_clear import in_the_clear
 from dpcloak.audit.replay import check_neighbours
 from dpcloak.curator import curator
 from dpcloak.ledger import entries
@@ -114,7 +115,7 @@ def test_a_model_is_trained_on_rows_that_stay_in_place(site, tmp_path):
 def test_a_joint_run_reads_its_people_in_place(site, tmp_path):
     x, y = owners.blobs([[20, 20], [80, 80]], 2000)
     pair = owners.owner(tmp_path / "a", {"x": x}), owners.owner(tmp_path / "b", {"y": y}, on=site)
-    with owners.in_the_clear():
+    with in_the_clear():
         found = owners.together(*pair, {"k": 2, "epsilon": 20})[1]
     assert np.sort(found.centres, axis=0) == pytest.approx(np.array([[20, 20], [80, 80]]), abs=1)
 
@@ -125,4 +126,4 @@ def test_the_owners_tools_see_the_same_people_in_place(site, tmp_path):
     for name in ("t", "lines")[: 1 + site.enforces_keys]:
         ours, theirs = (dpcloak.risk.report(name, workspace=own) for own in places)
         assert ours["people"] == theirs["people"] < theirs["rows"]
-        assert ours["uniqueness"] == pytest.approx(theirs["uniqueness"])
+        assert ours["sensitivity"][0] == theirs["sensitivity"][0] and ours["columns"] == theirs["columns"]

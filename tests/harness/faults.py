@@ -66,7 +66,9 @@ def noise_too_narrow(patch):
 def noise_paid_but_not_added(patch):
     honest = Meter.add_noise
     patch.setattr(
-        Meter, "add_noise", lambda meter, noise, exact, *rest: honest(meter, noise, exact, *rest) * 0 + exact
+        Meter,
+        "add_noise",
+        lambda meter, noise, exact, *rest, **named: honest(meter, noise, exact, *rest, **named) * 0 + exact,
     )
 
 

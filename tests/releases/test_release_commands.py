@@ -40,9 +40,9 @@ def test_a_release_is_explained_paid_once_and_fetched_again(cli, shop, method):
         "s.csv",
         "-w",
         folder_of(shop),
-        code=2 * (method["kind"] == "series"),
+        code=2 * (no_rows := method["kind"] in ("series", "clusters")),
     )
-    assert method["kind"] == "series" or len(Path("s.csv").read_text().splitlines()) == 8
+    assert no_rows or len(Path("s.csv").read_text().splitlines()) == 8
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""The slow cases, which `make test` leaves to `make test-thorough`. CI runs both."""
+
+from collections import Counter
+
+_ON_SPARK = {
+    "test_answers_mean_what_they_mean_in_duckdb": 12,
+    "test_so_do_joins_windows_and_subqueries": 15,
+    "test_a_person_with_hundreds_of_dirty_rows": 17,
+    "test_a_dirty_row_where_each_row_is_a_person": 0,
+    "test_likewise_under_gaussian_noise": 0,
+    "test_every_function_is_total_on_awkward_rows": 6,
+    "test_and_agrees_with_duckdb_on_ordinary_ones": 6,
+    "test_degrees_are_those_of_the_loaded_table": 0,
+    "test_an_odd_person_shows_only_through_noise": 6,
+    "test_a_synthetic_table_shows_the_person_only_through_noise": 0,
+    "test_a_model_is_trained_on_rows_that_stay_in_place": 0,
+}
+_ANYWHERE = {
+    "test_the_command_line_on_a_master_with_two_workers": 0,
+    "test_spark_connect_on_that_cluster": 0,
+    "test_no_request_gives_a_server_error": 0,
+    "test_two_machines_one_of_them_killed_never_overspend": 4,
+    "test_a_move_that_is_cut_off_is_usable_in_one_place_at_most": 0,
+    "test_made_up_images_look_like_their_labels": 3,
+    "test_nor_does_any_person": 0,
+    "test_any_query_and_any_awkward_person": 0,
+    "test_an_analyst_gets_a_model_and_leaves_no_checkpoint": 0,
+    "test_next_to_no_rows_give_an_ordinary_release": 3,
+    "test_margins_cover_both_noises": 2,
+}
+"""One in so many of a test's cases stays in the quick run. With zero, none does."""
+
+
+def slow_ones(items):
+    seen = Counter()
+    for item in items:
+        on_spark = hasattr(item, "callspec") and item.callspec.params.get("site") == "spark"
+        if (step := (_ON_SPARK if on_spark else _ANYWHERE).get(item.originalname)) is not None:
+            if not step or seen[item.originalname] % step:
+                yield item
+            seen[item.originalname] += 1
