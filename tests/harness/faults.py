@@ -114,7 +114,7 @@ IN_THE_PRODUCT = {
     "the size in the receipt": (size_in_the_receipt, "query count", "the answers differ"),
     "rows that are not weighted": (rows_not_weighted, "synthetic independent", "beyond its sensitivity"),
     "noise narrower than charged": (noise_too_narrow, "query count", "at least"),
-    "no noise at all": (noise_paid_but_not_added, "histogram identity", "at least"),
+    "no noise at all": (noise_paid_but_not_added, "query count", "at least"),
     "a seed for each request": (a_seed_for_each_request, "series laplace", "the same noise"),
     "a threshold that is too low": (threshold_too_low, "query selected keys", "at least"),
     "an error that depends on the data": (an_error_for_large_totals, "query nobody or one", "the error"),

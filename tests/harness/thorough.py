@@ -10,12 +10,25 @@ _ON_SPARK = {
     "test_likewise_under_gaussian_noise": 0,
     "test_every_function_is_total_on_awkward_rows": 6,
     "test_and_agrees_with_duckdb_on_ordinary_ones": 6,
+    "test_so_are_embeddings": 0,
+    "test_the_release_is_the_one_that_duckdb_gives": 3,
     "test_degrees_are_those_of_the_loaded_table": 0,
     "test_an_odd_person_shows_only_through_noise": 6,
     "test_a_synthetic_table_shows_the_person_only_through_noise": 0,
     "test_a_model_is_trained_on_rows_that_stay_in_place": 0,
 }
-_ANYWHERE = {
+_ON_POSTGRES = {"test_answers_mean_what_they_mean_in_duckdb": 3, "test_so_do_joins_windows_and_subqueries": 3}
+_ELSEWHERE = {
+    "test_a_request_that_a_crash_cut_off_runs_again_on_its_charge": 2,
+    "test_a_client_gets_its_answer_across_an_orderly_restart": 0,
+    "test_an_overrun_on_the_server_ends_its_statement": 0,
+    "test_any_query": 0,
+    "test_any_awkward_person": 0,
+    "test_joins_windows_and_subqueries": 2,
+    "test_likewise_under_zcdp": 2,
+    "test_nor_with_other_options": 3,
+    "test_one_persons_values_show_only_through_noise": 3,
+    "test_intervals_cover": 2,
     "test_the_command_line_on_a_master_with_two_workers": 0,
     "test_spark_connect_on_that_cluster": 0,
     "test_no_request_gives_a_server_error": 0,
@@ -26,7 +39,7 @@ _ANYWHERE = {
     "test_any_query_and_any_awkward_person": 0,
     "test_an_analyst_gets_a_model_and_leaves_no_checkpoint": 0,
     "test_next_to_no_rows_give_an_ordinary_release": 3,
-    "test_margins_cover_both_noises": 2,
+    "test_margins_cover_both_noises": 0,
 }
 """One in so many of a test's cases stays in the quick run. With zero, none does."""
 
@@ -34,8 +47,10 @@ _ANYWHERE = {
 def slow_ones(items):
     seen = Counter()
     for item in items:
-        on_spark = hasattr(item, "callspec") and item.callspec.params.get("site") == "spark"
-        if (step := (_ON_SPARK if on_spark else _ANYWHERE).get(item.originalname)) is not None:
-            if not step or seen[item.originalname] % step:
+        site = item.callspec.params.get("site") if hasattr(item, "callspec") else None
+        steps = {"spark": _ON_SPARK, "postgres": _ON_POSTGRES}.get(site, _ELSEWHERE)
+        if (step := steps.get(item.originalname)) is not None:
+            key = item.path, item.originalname, site
+            if not step or seen[key] % step:
                 yield item
-            seen[item.originalname] += 1
+            seen[key] += 1

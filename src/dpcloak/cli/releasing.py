@@ -177,10 +177,12 @@ def sample(
     with opened(folder) as workspace:
         with working("Drawing") as progress:
             made = workspace.fetch_release(receipt_id)
-            if not hasattr(made, "save_sample"):
+            if hasattr(made, "parts"):
                 raise Error(
-                    f"Nothing can be drawn from a model or a whole plan. See: dpcloak ledger show {receipt_id}"
+                    f"{receipt_id} is a plan. Draw from one of its parts: dpcloak ledger show {receipt_id}"
                 )
+            if not hasattr(made, "save_sample"):
+                raise Error(f"Nothing can be drawn from a model. Try: dpcloak predict {receipt_id} FILE")
             if unknown := given.keys() - inspect.signature(made.save_sample).parameters.keys():
                 kind = "a synthetic table" if (name := unknown.pop()) == "where" else "images"
                 raise Error(f"Only {kind} can be drawn from with --{name}. Leave it out.")
