@@ -19,7 +19,7 @@ import dpcloak
 PRICE, RUNS = {"epsilon": 1, "delta": 1e-6}, 5
 WARDS = ["general", "lungs", "metabolism", "cardiology"]
 SELECTIONS = [
-    "true",
+    "cost >= 0",
     *(f"ward = '{own}'" for own in WARDS),
     *(f"cost > {own}" for own in (50, 100, 150, 200, 300)),
 ]
@@ -65,7 +65,7 @@ def plans(folder: Path) -> Iterator[list]:
         together = [
             [*map(counts, clinic.release_plan(plan, fresh=True, **PRICE).parts.values())] for _ in range(2)
         ]
-        separate = [[apart(clinic, part, len(parts)) for part in parts] for _ in range(2)]
+        separate = [[apart(clinic, part, len(parts)) for part in parts] for _ in range(RUNS)]
         errors = [rms(np.array(own) - truth) for own in (together, separate)]
         foreseen = max(part["noise"] for part in clinic.explain_plan(plan, **PRICE)["parts"])
         yield [name, *errors, errors[0] / errors[1], foreseen]

@@ -240,9 +240,11 @@ class Workspace:
         bundle._deliver(out, progress)
         return bundle
 
-    def explain_plan(self, plan: _Path | Mapping[str, Any], **price: Any) -> dict[str, Any]:
+    def explain_plan(
+        self, plan: _Path | Mapping[str, Any], *, fresh: bool = False, **price: Any
+    ) -> dict[str, Any]:
         """The object that `release plan --explain --format json` prints. It is free, and reads no private data."""
-        return self._plan(plan, price).explain()
+        return self._plan(plan, price).explain(fresh=fresh)
 
     def _plan(self, plan: _Path | Mapping[str, Any], price: Mapping[str, Any]) -> "PlanOrder":
         from dpcloak.bundle.plan_file import PlanFile

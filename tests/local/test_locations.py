@@ -56,10 +56,10 @@ def test_a_location_is_priced_at_the_owners_radius(tmp_path):
 
 
 def test_only_a_named_place_is_remembered(device):
-    home = device.locate(1, 2, epsilon=1, radius=200, question="home")
-    assert device.locate(3, 4, epsilon=2, radius=400, question="Home").value == home.value
+    home = device.locate(1, 2, epsilon=1, radius=200, name="home")
+    assert device.locate(3, 4, epsilon=2, radius=400, name="Home").value == home.value
     with pytest.raises(Error, match="--fresh"):
-        device.locate(1, 2, epsilon=1, radius=300, question="home")
+        device.locate(1, 2, epsilon=1, radius=300, name="home")
     assert not any(device.locate(1, 2, epsilon=1, radius=200).replayed for _ in range(2))
     assert home.unit == "distance" and "200 m" in home.guarantee and "visible" in home.guarantee
 

@@ -24,7 +24,7 @@ def pooled(workspace, *names):
 
 def test_what_two_hold_counts_once_and_the_public_counts_for_all(own, cli):
     first, second, third = (paid(own, epsilon) for epsilon in (1, 2, 4))
-    own.give(first, ["Ann", "Bo's lab"])
+    own.give(first, "Ann, Bo's lab")
     cli("ledger", "give", second, "--to", "ann", "-w", folder_of(own))
     assert [pooled(own, *names) for names in (["ann"], ["Bo's lab"], ["ANN", "bo's lab"])] == [3, 1, 3]
     own.give(third, "public")
@@ -70,3 +70,13 @@ def test_what_no_guarantee_covers_is_named(own):
     own.give(own.history()[-1]["id"], "ann")
     found = own.pool("ann")
     assert found["holdings"][0]["epsilon"] is None and "NOT covered" in found["warnings"][0]
+
+
+def test_after_a_restore_everybody_may_hold_all_that_came_before(own, tmp_path):
+    own.give(paid(own, 1), "ann")
+    later = paid(own, 2)
+    own.backup_ledger(tmp_path / "backup")
+    own.give(later, "ann")
+    (folder_of(own) / ".dpcloak/ledger.sqlite").unlink()
+    own.restore_ledger(tmp_path / "backup", spent_epsilon=4, spent_delta=0)
+    assert pooled(own, "ann") == 7

@@ -214,7 +214,7 @@ def test_a_weaker_unit_and_a_folder_in_use_are_refused(own, tmp_path):
 
 def test_a_bundle_is_described_and_any_change_is_caught(own, tmp_path):
     shutil.copytree(folder_of(own), tmp_path / "earlier")
-    own.release_plan(PLAN | {"licence": "CC-BY-4.0"}, out=(out := tmp_path / "b"), **PRICE)
+    own.release_plan(PLAN | {"license": "CC-BY-4.0"}, out=(out := tmp_path / "b"), **PRICE)
     package, page = json.loads((out / "datapackage.json").read_text()), (out / "index.html").read_text()
     assert {own["path"] for own in package["resources"]} == {p.name for p in out.iterdir()} - {
         "datapackage.json"
@@ -249,3 +249,29 @@ def test_a_bundle_is_described_and_any_change_is_caught(own, tmp_path):
         own.verify_ledger(out)
     with pytest.raises(Error, match="is no bundle"):
         own.verify_ledger(tmp_path)
+
+
+@pytest.mark.parametrize("epsilon", [8, 10])
+def test_a_plan_that_took_most_of_the_delta_resumes_at_the_price_that_was_paid(
+    own, monkeypatch, tmp_path, epsilon
+):
+    price = {"epsilon": epsilon, "delta": None}
+    foreseen = own.explain_plan(PLAN, **price)
+    cut_off(own, monkeypatch, **price)
+    for out in (tmp_path / "resumed", tmp_path / "replayed"):
+        bundle = own.release_plan(PLAN, out=out, **price)
+        assert bundle.receipt.delta == foreseen["delta"] == own.budget()["delta"]["spent"] > 5e-5
+        assert [part["rho"] for part in bundle.to_dict()["parts"]] == [
+            part["rho"] for part in foreseen["parts"]
+        ]
+        assert f"ε = {epsilon}, δ = {foreseen['delta']:g}." in (out / "privacy.txt").read_text()
+    assert own.explain_plan(PLAN, **price)["paid"] and spent(own) == epsilon
+
+
+def test_a_query_cannot_bring_its_own_price(own):
+    sql = "SELECT WITH DIFFERENTIAL_PRIVACY OPTIONS (delta = 1e-5) item, COUNT(*) FROM t GROUP BY item"
+    with pytest.raises(Error, match="has one price"):
+        own.release_plan({"parts": {"q": {"sql": sql}}}, **PRICE)
+    with pytest.raises(Error, match="leave out --delta"):
+        own.release_plan(PLAN, epsilon=1, delta=0)
+    assert spent(own) == 0

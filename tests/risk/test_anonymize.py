@@ -277,7 +277,12 @@ def test_a_value_that_too_few_subsamples_give_is_refused(patients):
 
 def test_identifiers_are_found_by_their_values():
     n = np.arange(60)
-    rows = {"age": n % 5, "married_name": [f"Person number {own}" for own in n], "card": 4 * 10**9 + 77 * n}
+    rows = {
+        "age": n % 5,
+        "pid": n,
+        "married_name": [f"Person number {own}" for own in n],
+        "card": 4 * 10**9 + 77 * n,
+    }
     rows |= {
         "reach": [f"p{own}@example.org" if own % 3 == 0 else None if own % 7 else "none" for own in n],
         "pay": 900 * n,

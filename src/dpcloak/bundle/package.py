@@ -46,7 +46,7 @@ def described(folder: Path, about: Json, plan_id: str, created: str) -> Json:
     ]
     optional = {
         "description": about.get("description"),
-        "licenses": "licence" in about and [{"name": about["licence"]}],
+        "licenses": "license" in about and [{"name": about["license"]}],
         "contributors": "publisher" in about and [{"title": about["publisher"], "role": "publisher"}],
     }
     package = {"name": slug(about["title"]), "title": about["title"], "id": plan_id, "created": created}

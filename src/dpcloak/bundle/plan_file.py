@@ -13,7 +13,7 @@ from dpcloak.owner.given import text_in
 from dpcloak.privacy.costs import exact
 
 PLAN_FORMAT, MOST_PARTS = 1, 100
-ABOUT = ("title", "description", "publisher", "intended_use", "region", "sector", "licence")
+ABOUT = ("title", "description", "publisher", "intended_use", "region", "sector", "license")
 _NOT_A_PARTS = {
     **dict.fromkeys(
         ("epsilon", "delta", "share", "error", "allowance"), "The plan has one price: give a `weight`"
@@ -57,8 +57,11 @@ class PlanFile:
                 raise Error(f"{path.name} is not valid TOML: {problem}. Correct that line.") from None
         if written.pop("format", PLAN_FORMAT) != PLAN_FORMAT:
             raise Error("This plan was written for a later dpcloak. Upgrade dpcloak to run it.")
+        written = {"license" if key == "licence" else key: own for key, own in written.items()}
         parts = written.pop("parts", None)
         for key, value in written.items():
+            if key in ("epsilon", "delta", "share", "allowance"):
+                raise Error(f"A plan's price is not in its file. Give --{key} when you run it.")
             if key not in ABOUT:
                 raise Error(f"A plan has no setting {key}. {choices_hint(str(key), [*ABOUT, 'parts'])}")
             if not isinstance(value, str):

@@ -105,8 +105,8 @@ class Bundle:
             guarantee = state.allowance(receipt.allowance or "").grant
         parts = [
             part
+            | {"steps": own.receipt.steps, "data_as_of": own.receipt.data_as_of}
             | {
-                "steps": own.receipt.steps,
                 "method": None if part["kind"] == "query" else own.to_dict()["method"],
             }
             for part, own in zip(self._about["parts"], self.parts.values(), strict=True)

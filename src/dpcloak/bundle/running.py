@@ -1,9 +1,10 @@
 """A plan from its file to its stored parts: one charge, and then each part once."""
 
+import json
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -12,13 +13,14 @@ from dpcloak import answer as stored
 from dpcloak.answer import Answer, price_text
 from dpcloak.bundle.plan_file import Part, PlanFile
 from dpcloak.bundle.splitting import Claim, Split, split
+from dpcloak.catalog.model import name_key
 from dpcloak.curator.curator import Curator, Portion
 from dpcloak.engines.public import PublicTables
 from dpcloak.errors import BudgetExceeded, Error
 from dpcloak.ledger import plans
 from dpcloak.ledger.entries import Json, cost_json
 from dpcloak.plan.price import Account, Offer, Terms
-from dpcloak.privacy.costs import Cost
+from dpcloak.privacy.costs import MIN_EPSILON, Cost
 from dpcloak.releases import request
 from dpcloak.releases.result import Destination, Progress
 from dpcloak.releases.stored import Findings
@@ -35,7 +37,6 @@ class _Asking:
     """One part at one price."""
 
     terms: Terms
-    shape: object
     may_pool: bool
     explain: Callable[[], Json]
     run: Callable[[Destination, Progress], object]
@@ -49,26 +50,49 @@ class PlanOrder:
     plan: PlanFile
     offer: Offer
 
+    @cached_property
+    def _shape(self) -> str:
+        """As it is written, so that an earlier charge is found before anything is priced."""
+        parts = [[own.name, own.weight, own.kind, own.subject, own.options] for own in self.plan.parts]
+        return json.dumps(["plan", parts], sort_keys=True, default=str)
+
+    @cached_property
+    def _cut_off(self) -> Json | None:
+        return plans.unfinished(self.curator.ledger, self.curator.run_key(self._shape, self.offer.price))
+
+    @cached_property
+    def _finished(self) -> Answer | None:
+        found = (
+            None
+            if self._cut_off
+            else self.curator.replay(self.curator.replay_key(self._shape, self.offer.price))
+        )
+        return found[0] if found else None
+
+    @property
+    def _delta(self) -> Fraction:
+        """What an offer may use falls with what is left, and so with the plan's own charge."""
+        return Fraction(self._cut_off["request"]["delta"]) if self._cut_off else self.offer.delta
+
     def _asking(self, part: Part, cost: Cost, part_id: str = "", plan_id: str = "") -> _Asking:
-        guarantee = (
-            self.offer.account.guarantee
-            if self.offer.account.in_rho
-            else Cost(self.offer.amount, self.offer.delta)
-        )
+        payer = self.offer.account
+        guarantee = payer.guarantee if payer.in_rho else Cost(self.offer.amount, self._delta)
+        # Refusals then tell a budget with no δ from a part with none.
+        account = Account(replace(cost, delta=cost.delta or payer.total.delta), cost, guarantee)
+        price: dict[str, Any] = {"share": 1, "delta": 0 if self.offer.stated_delta == 0 else None}
         curator = self.curator_for(None if part.kind == "query" else part.subject)
-        curator = replace(
-            curator, allowance=None, portion=Portion(part_id, plan_id, Account(cost, cost, guarantee))
-        )
+        curator = replace(curator, allowance=None, portion=Portion(part_id, plan_id, account))
         if part.kind == "query":
-            tables, price = PublicTables(curator.snapshot.read_public), queries.Price(share=1)
+            tables, offered = PublicTables(curator.snapshot.read_public), queries.Price(**price)
             asked = Request((part.subject,), curator.snapshot.catalog, tables, part.options.get("max_rows"))
+            if (own := asked.written[0].translation).epsilon is not None or own.delta is not None:
+                raise Error("The plan has one price. Remove epsilon and delta from this query's OPTIONS.")
             return _Asking(
-                queries.terms_of(curator, asked, price),
-                queries.shape_of(asked),
+                queries.terms_of(curator, asked, offered),
                 True,
-                lambda: queries.explain(curator, asked, price),
+                lambda: queries.explain(curator, asked, offered),
                 lambda _, progress: queries.run(
-                    curator, asked, price, fresh=True, mock=False, progress=progress
+                    curator, asked, offered, fresh=True, mock=False, progress=progress
                 ),
             )
         if curator.snapshot.catalog.table_apart:
@@ -76,14 +100,21 @@ class PlanOrder:
                 f"The table {part.subject} protects less than a person, on a budget of its own, so it stays out of a "
                 "plan. Release it on its own."
             )
-        order = request.checked(curator, part.kind, part.subject, _options(part) | {"share": 1})
+        order = request.checked(curator, part.kind, part.subject, _options(part) | price)
         return _Asking(
             order.terms(),
-            order.request,
             not isinstance(order, TrainingJob),  # sampling lowers no price in ρ
             order.explain,
             lambda destination, progress: order.run(destination, fresh=True, progress=progress),
         )
+
+    def _within(self, part: Part, cost: Cost) -> _Asking:
+        with _about(part):
+            if (cost.rho or cost.epsilon) < Offer.at(MIN_EPSILON, None, Account(cost, cost, cost)).amount:
+                raise Error("Its share of the price is next to nothing. Raise its weight, or the price.")
+            if not cost.covers((asking := self._asking(part, cost)).terms.cost):
+                raise Error(f"It would cost {asking.terms.cost}, beyond its share. Release it on its own.")
+            return asking
 
     @cached_property
     def _alone(self) -> list[tuple[Fraction, _Asking]]:
@@ -91,10 +122,9 @@ class PlanOrder:
         offer, total, found = self.offer, sum(part.weight for part in self.plan.parts), []
         for part in self.plan.parts:
             share = part.weight / total
-            amount, delta = offer.amount * share, offer.delta * share
-            with _about(part):
-                cost = Cost(rho=amount, delta=delta) if offer.account.in_rho else Cost(amount, delta)
-                found.append((share, self._asking(part, cost)))
+            amount, delta = offer.amount * share, self._delta * share
+            cost = Cost(rho=amount, delta=delta) if offer.account.in_rho else Cost(amount, delta)
+            found.append((share, self._within(part, cost)))
         return found
 
     @cached_property
@@ -103,7 +133,10 @@ class PlanOrder:
             Claim(share, asking.terms, asking.may_pool, part.kind in _MAY_BE_PURE)
             for part, (share, asking) in zip(self.plan.parts, self._alone, strict=True)
         ]
-        return split(claims, self.offer.delta)
+        found, paid = split(claims, self._delta), self._cut_off
+        if paid and [*map(cost_json, found.costs)] != [part["cost"] for part in paid["request"]["parts"]]:
+            raise Error(f"Plan {paid['id']} was split by another dpcloak. Finish it with that version.")
+        return found
 
     @cached_property
     def _terms(self) -> Terms:
@@ -131,46 +164,44 @@ class PlanOrder:
         """It refuses whatever a part would refuse, before the charge."""
         found = []
         for part, cost in zip(self.plan.parts, self._split.costs, strict=True):
+            asking = self._within(part, cost)
             with _about(part):
-                found.append(self._asking(part, cost).explain())
+                found.append(asking.explain())
         return found
 
-    @cached_property
-    def _shape(self) -> object:
-        parts = zip(self.plan.parts, self._alone, strict=True)
-        return ["plan", [[part.name, str(share), asking.shape] for part, (share, asking) in parts]]
-
-    def _cut_off(self) -> Json | None:
-        return plans.unfinished(self.curator.ledger, self.curator.run_key(self._shape, self.offer.price))
-
-    def explain(self) -> Json:
+    def explain(self, *, fresh: bool) -> Json:
+        if not fresh and self._finished:
+            about, receipt = Findings.of(self._retitled(self._finished)).about, asdict(self._finished.receipt)
+            quote = {key: receipt[key] for key in ("epsilon", "delta", "rho", "allowance")}
+            return quote | {"kind": "plan", "affordable": True, "paid": True, "parts": about["parts"]}
         parts = [own | {"plan": plan} for own, plan in zip(self._parts(), self._plans, strict=True)]
-        goes_on = bool(self._cut_off())
-        quote = self.curator.quote(self._terms)
+        quote, paid = self.curator.quote(self._terms), bool(self._cut_off)
         return quote | {
             "kind": "plan",
-            "affordable": quote["affordable"] or goes_on,
-            "paid": goes_on,
+            "affordable": quote["affordable"] or paid,
+            "paid": paid,
             "parts": parts,
         }
 
+    def _charged(self) -> tuple[str, Json]:
+        curator = self.curator
+        curator.snapshot.require_present()
+        listed = [
+            {"name": part.name, "id": secrets.token_hex(8), "cost": cost_json(cost)}
+            for part, cost in zip(self.plan.parts, self._split.costs, strict=True)
+        ]
+        run_key = curator.run_key(self._shape, self.offer.price)
+        asked = {"kind": "plan", "run": run_key, "delta": str(self._delta), "parts": listed}
+        return curator.ledger.charge(self._split.total, asked, curator.state, curator.allowance), asked
+
     def run(self, destination: Destination, *, fresh: bool, progress: Progress) -> Answer:
         """The plan's own answer, which lists its parts' ids."""
+        if not fresh and self._finished:
+            return self._retitled(self._finished)
         curator, ledger, _ = self.curator, self.curator.ledger, self._plans
-        key = curator.replay_key(self._shape, self.offer.price)
-        if entry := self._cut_off():
+        if self._cut_off:
             progress("Going on with the plan that was cut off. It is paid for")
-            plan_id, asked = entry["id"], entry["request"]
-        elif not fresh and (earlier := curator.replay(key)):
-            return self._retitled(earlier[0])
-        else:
-            curator.snapshot.require_present()
-            listed = [
-                {"name": part.name, "id": secrets.token_hex(8), "cost": cost_json(cost)}
-                for part, cost in zip(self.plan.parts, self._split.costs, strict=True)
-            ]
-            asked = {"kind": "plan", "run": curator.run_key(self._shape, self.offer.price), "parts": listed}
-            plan_id = ledger.charge(self._split.total, asked, curator.state, curator.allowance)
+        plan_id, asked = (self._cut_off["id"], self._cut_off["request"]) if self._cut_off else self._charged()
         for number, (part, own, cost) in enumerate(
             zip(self.plan.parts, asked["parts"], self._split.costs, strict=True), 1
         ):
@@ -181,7 +212,9 @@ class PlanOrder:
                     self._asking(part, cost, own["id"], plan_id).run(destination, _prefixed(stage, progress))
         receipt = curator.receipt(plan_id, self._terms)
         answer = self._findings([own["id"] for own in asked["parts"]]).answer(receipt)
-        if ledger.keep_answer(plan_id, key, stored.dumps([answer])):
+        if ledger.keep_answer(
+            plan_id, curator.replay_key(self._shape, self.offer.price), stored.dumps([answer])
+        ):
             return answer
         return self._retitled(stored.loads(ledger.answer(plan_id))[0])
 
@@ -195,10 +228,11 @@ class PlanOrder:
         return Findings({"kind": "plan", "about": self.plan.about, "parts": parts, "public": self._public()})
 
     def _public(self) -> list[Json]:
-        """What dpcloak.toml states about the tables that the parts may have read."""
+        """What dpcloak.toml states about the tables that the parts name."""
         subjects = (part.subject for part in self.plan.parts if part.kind != "query")
         catalogs = [self.curator_for(own).snapshot.catalog for own in {None, *subjects}]
         tables = {name: table for catalog in catalogs for name, table in catalog.tables.items()}
+        words = name_key(" ".join(f"{part.subject} {part.options}" for part in self.plan.parts))
         shown = {"type", "values", "values_from", "min", "max", "bins", "length", "shape"}
         return [
             {"table": name, "public": table.public}
@@ -209,12 +243,16 @@ class PlanOrder:
                 }
             }
             for name, table in sorted(tables.items())
+            if name_key(name) in words
         ]
 
     def _retitled(self, earlier: Answer) -> Answer:
         """Words cost nothing, so they are those of the file as it is now."""
-        ids = [own["id"] for own in Findings.of(earlier).about["parts"]]
-        return self._findings(ids).answer(earlier.receipt)
+        found = Findings.of(earlier)
+        found.about["about"] = self.plan.about
+        for own, part in zip(found.about["parts"], self.plan.parts, strict=True):
+            own["title"] = part.title
+        return found.answer(earlier.receipt)
 
 
 def _options(part: Part) -> dict[str, Any]:

@@ -32,7 +32,7 @@ _MOST_VALUES = 30
 class Statement:
     about: Json
     parts: Sequence[Json]
-    """Each with its `method`, and the `steps` of its receipt."""
+    """Each with its `method`, and the `steps` and `data_as_of` of its receipt."""
     public: Sequence[Json]
     receipt: Receipt
     guarantee: Cost
@@ -61,14 +61,15 @@ class Statement:
         return "\n\n".join([f"Privacy statement: {self.about['title']}", *sections]) + "\n"
 
     def _parameters(self) -> list[str]:
-        receipt = self.receipt
+        receipt, times = self.receipt, [part["data_as_of"] for part in self.parts]
         paid = f" That is the guarantee of an allowance, of which it took ρ = {receipt.rho or 0:.4g}."
         return [
             f"All of this bundle together is differentially private with {self.guarantee}."
             + paid * (receipt.epsilon is None),
             in_plain_words("From this bundle", self.guarantee),
             f"Other releases about the same people add to that, up to the owner's whole budget of {self.budget}.",
-            f"The data are as of {receipt.data_as_of}. Made with dpcloak {__version__}, as request {receipt.id}.",
+            f"The data are as of {' to '.join(dict.fromkeys([min(times), max(times)]))}. "
+            f"Made with dpcloak {__version__}, as request {receipt.id}.",
         ]
 
     def _public(self) -> list[str]:

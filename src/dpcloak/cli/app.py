@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,13 +25,16 @@ from dpcloak.cli import (
 from dpcloak.cli.options import (
     DateFormat,
     DecimalMark,
+    Delimiter,
     Encoding,
     FolderOption,
     Format,
     FormatOption,
+    HeaderRow,
     Sheet,
     TotalDelta,
     TotalEpsilon,
+    layout_of,
     note,
     opened,
     working,
@@ -39,10 +42,15 @@ from dpcloak.cli.options import (
 
 if TYPE_CHECKING:
     from dpcloak.owner.init import LoadReport
+    from dpcloak.workspace import Workspace
 
 # Typer's own tracebacks would print local variables, which may hold rows.
 app = typer.Typer(
-    rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(books.budget, name="budget")
 app.add_typer(books.ledger, name="ledger")
@@ -126,11 +134,9 @@ def init(
     total_delta: TotalDelta = None,
     date_format: DateFormat = None,
     decimal: DecimalMark = None,
-    delimiter: Annotated[str | None, typer.Option(help="Overrides detection.")] = None,
+    delimiter: Delimiter = None,
     encoding: Encoding = None,
-    header_row: Annotated[
-        int | None, typer.Option(help="The row with the column names, or 0 if there is none.")
-    ] = None,
+    header_row: HeaderRow = None,
     sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
@@ -138,15 +144,14 @@ def init(
     """Draft or complete dpcloak.toml, create the ledger, and load the data."""
     from dpcloak.owner.init import table_name
 
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    layout = {
-        "delimiter": delimiter,
-        "decimal": decimal,
-        "encoding": encoding,
-        "header_row": header_row,
-        "date_format": date_format,
-    }
-    csv = {setting: value for setting, value in layout.items() if value is not None}
+    csv = layout_of(
+        None,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        header_row=header_row,
+        date_format=date_format,
+    )["csv"]
     ends = [*dict.fromkeys(end.strip() for own in person or [] for end in own.split(","))]
     with opened(folder) as workspace:
         if postgres and spark:
@@ -181,12 +186,17 @@ def init(
         where = f" -w {folder}" if folder else ""
         note(
             f"Check {(folder or Path()) / 'dpcloak.toml'}: all of it is treated as public. Then try:\n"
-            f"  dpcloak {_first_request(workspace.columns(), where)}"
+            f"  dpcloak {_first_request(workspace, where)}"
         )
 
 
-def _first_request(columns: list[dict[str, Any]], where: str) -> str:
+def _first_request(workspace: "Workspace", where: str) -> str:
+    columns, units = workspace.columns(), {own["name"]: own["unit"] for own in workspace.budget()["tables"]}
     first = next((column for column in columns if column["role"] != "public"), columns[0])["table"]
+    if units.get(first) == "replace":
+        return f"joint host {first}{where} --k 3 --epsilon 1 --explain"
+    if units.get(first) == "value":
+        return f"release vectors {first}{where} --epsilon 1 --explain"
     if any(column["table"] == first and column["role"] == "node" for column in columns):
         return f"release graph {first}{where} --epsilon 1 --explain"
     if any(column["table"] == first and column["type"] == "image" for column in columns):
@@ -240,6 +250,7 @@ app.command()(releasing.sample)
 app.command()(releasing.compare)
 app.command()(risks.risk)
 app.command()(risks.anonymize)
+app.command("anonymise", hidden=True)(risks.anonymize)
 app.command()(auditing.audit)
 app.command()(releasing.methods)
 
@@ -256,3 +267,14 @@ def tables(folder: FolderOption = None, style: FormatOption = None) -> None:
                 listed = ", ".join(map(str, column["values"] or []))
                 column["values"] = listed if len(listed) <= 50 or style is Format.CSV else f"{listed[:49]}…"
         print_records(columns, style)
+
+
+def _list_whole_summaries(group: typer.Typer) -> None:
+    """Otherwise they are cut off at the terminal's edge."""
+    for own in group.registered_commands:
+        own.short_help = (own.callback.__doc__ or "").partition("\n")[0]
+    for inner in group.registered_groups:
+        _list_whole_summaries(inner.typer_instance or typer.Typer())
+
+
+_list_whole_summaries(app)

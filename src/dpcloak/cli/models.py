@@ -9,6 +9,7 @@ from dpcloak.cli.options import (
     Allowance,
     DateFormat,
     DecimalMark,
+    Delimiter,
     Delta,
     Encoding,
     Epsilon,
@@ -16,6 +17,7 @@ from dpcloak.cli.options import (
     FolderOption,
     FormatOption,
     Fresh,
+    HeaderRow,
     MaxRows,
     Share,
     Sheet,
@@ -98,7 +100,9 @@ def predict(
     ] = None,
     date_format: DateFormat = None,
     decimal: DecimalMark = None,
+    delimiter: Delimiter = None,
     encoding: Encoding = None,
+    header_row: HeaderRow = None,
     sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
@@ -108,7 +112,14 @@ def predict(
         from dpcloak.owner.predicting import predictions
 
         with working("Predicting"):
-            layout = layout_of(sheet, date_format=date_format, decimal=decimal, encoding=encoding)
+            layout = layout_of(
+                sheet,
+                date_format=date_format,
+                decimal=decimal,
+                delimiter=delimiter,
+                encoding=encoding,
+                header_row=header_row,
+            )
             table, notes = predictions(model, file, out, keep or [], layout, workspace.fetch_release)
         for remark in notes:
             note(f"Warning: {remark}")

@@ -57,7 +57,8 @@ Allowance = Annotated[
     str | None, typer.Option("--allowance", metavar="NAME", help="Pay from this allowance.")
 ]
 Recipients = Annotated[
-    list[str] | None, typer.Option("--to", metavar="NAME", help="Record who gets it. May be repeated.")
+    list[str] | None,
+    typer.Option("--to", metavar="NAME", help="Record who gets it: NAME, or several with commas."),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Pay again rather than get the stored answer.")]
 Explain = Annotated[bool, typer.Option("--explain", help="Free: show the plan, the price and the noise.")]
@@ -80,15 +81,21 @@ DateFormat = Annotated[str | None, typer.Option(help="Where it is unclear, such 
 DecimalMark = Annotated[str | None, typer.Option(help="The decimal mark, where it is unclear.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
 Encoding = Annotated[str | None, typer.Option(help="Overrides detection.")]
+Delimiter = Annotated[str | None, typer.Option(help="Overrides detection.")]
+HeaderRow = Annotated[int | None, typer.Option(help="The row with the column names, or 0 if there is none.")]
 
 
 def option(metavar: str, what: str) -> Any:
     return typer.Option(metavar=metavar, help=what)
 
 
-def layout_of(sheet: str | None, **csv: str | None) -> dict[str, Any]:
-    """For a file that is read once and not kept."""
-    return {"csv": {name: own for name, own in csv.items() if own}} | ({"sheet": sheet} if sheet else {})
+def layout_of(sheet: str | None, **csv: str | int | None) -> dict[str, Any]:
+    """A table's `csv` and `sheet`."""
+    if csv.get("delimiter") in ("\\t", "tab"):
+        csv["delimiter"] = "\t"
+    return {"csv": {name: own for name, own in csv.items() if own is not None}} | (
+        {"sheet": sheet} if sheet else {}
+    )
 
 
 def note(text: str) -> None:

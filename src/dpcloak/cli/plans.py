@@ -81,7 +81,7 @@ def plan(
     price: dict[str, Any] = {"epsilon": epsilon, "delta": delta, "share": share, "allowance": allowance}
     with opened(folder, local=True) as workspace:
         if explain:
-            return _print_explanation(workspace.explain_plan(file, **price), style)
+            return _print_explanation(workspace.explain_plan(file, fresh=fresh, **price), style)
         try:
             with working("Starting") as progress:
                 bundle = workspace.release_plan(file, out=out, to=to, fresh=fresh, progress=progress, **price)
@@ -125,8 +125,8 @@ def _print_explanation(explained: dict[str, Any], style: Format | None) -> None:
     if style is Format.JSON:
         return print_json(explained)
     if style is not Format.CSV:
-        print("This plan was paid for and cut off. It would go on, free.") if explained[
-            "paid"
-        ] else print_quote(explained)
+        print("This plan is paid for already. Running it is free.") if explained["paid"] else print_quote(
+            explained
+        )
         print()
     return _print_parts(explained["parts"], style)

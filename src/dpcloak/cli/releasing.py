@@ -161,7 +161,10 @@ def print_rows(table: Any, style: Format | None, advice: str) -> None:
 
 def sample(
     receipt_id: Annotated[str, typer.Argument(metavar="ID", help="Of a release; see `dpcloak ledger`.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV or Parquet; for images, NPZ or ZIP.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="CSV, TSV or Parquet; NPZ or ZIP for images; a folder if linked."),
+    ],
     rows: _Rows = None,
     where: Annotated[
         str | None, typer.Option(metavar="SQL", help="Only rows that meet this condition.")
@@ -171,7 +174,7 @@ def sample(
     dials: Annotated[str | None, typer.Option(metavar="X,Y", help="For imdpgan: each from -1 to 1.")] = None,
     folder: FolderOption = None,
 ) -> None:
-    """Draw new rows from a synthetic table, a histogram, a map or vectors, or new images. This is free."""
+    """Draw new rows from synthetic tables, a histogram, a map or vectors, or new images. This is free."""
     given = {"where": where, "label": label, "style": style, "dials": dials}
     given = {name: own for name, own in given.items() if own is not None}
     with opened(folder) as workspace:

@@ -8,10 +8,12 @@ import typer
 from dpcloak.cli.options import (
     DateFormat,
     DecimalMark,
+    Delimiter,
     Encoding,
     FolderOption,
     Format,
     FormatOption,
+    HeaderRow,
     Sheet,
     layout_of,
     note,
@@ -55,7 +57,9 @@ def risk(
     one_row_per_person: _OneRow = False,
     date_format: DateFormat = None,
     decimal: DecimalMark = None,
+    delimiter: Delimiter = None,
     encoding: Encoding = None,
+    header_row: HeaderRow = None,
     sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
@@ -78,7 +82,14 @@ def risk(
                 person=person,
                 one_row_per_person=one_row_per_person,
                 progress=progress,
-                **layout_of(sheet, date_format=date_format, decimal=decimal, encoding=encoding),
+                **layout_of(
+                    sheet,
+                    date_format=date_format,
+                    decimal=decimal,
+                    delimiter=delimiter,
+                    encoding=encoding,
+                    header_row=header_row,
+                ),
             )
         print_json(found) if style is Format.JSON else _print_risk(found, style)
         _warn(found)
@@ -162,7 +173,9 @@ def anonymize(
     one_row_per_person: _OneRow = False,
     date_format: DateFormat = None,
     decimal: DecimalMark = None,
+    delimiter: Delimiter = None,
     encoding: Encoding = None,
+    header_row: HeaderRow = None,
     sheet: Sheet = None,
     folder: FolderOption = None,
     style: FormatOption = None,
@@ -175,7 +188,14 @@ def anonymize(
     for_rows |= {"pseudonym": pseudonym, "key_file": key_file}
     with opened(folder, local=True) as workspace:
         shared = {"workspace": _named_workspace(folder, workspace), "person": person, "k": k}
-        shared |= layout_of(sheet, date_format=date_format, decimal=decimal, encoding=encoding)
+        shared |= layout_of(
+            sheet,
+            date_format=date_format,
+            decimal=decimal,
+            delimiter=delimiter,
+            encoding=encoding,
+            header_row=header_row,
+        )
         shared["one_row_per_person"] = one_row_per_person
         if statistics and (hierarchy or any(own is not None for own in for_rows.values())):
             raise Error(

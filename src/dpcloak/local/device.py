@@ -118,15 +118,15 @@ class Device:
         epsilon: Number,
         radius: Number,
         box: Sequence[Number] | None = None,
-        question: str | None = None,
+        name: str | None = None,
         fresh: bool = False,
     ) -> Report[tuple[float, float]]:
-        """Places `radius` metres apart are alike within `epsilon`. Only a named `question`, such as "home", is
+        """Places `radius` metres apart are alike within `epsilon`. Only one with a `name`, such as "home", is
         remembered. The result is moved into `box`: south, west, north, east."""
         place = float(checks.number(lat, "lat", -90, 90)), float(checks.number(lon, "lon", -180, 180))
         level, reach = checks.report_epsilon(epsilon), checks.number(radius, "radius, in metres,", 1, 10**6)
         scale = checks.number(reach / level, "radius / epsilon, in metres,", 1, 10**6)
-        name, (south, west, north, east) = question and checks.text(question, "question"), _box(box)
+        name, (south, west, north, east) = name and checks.text(name, "name"), _box(box)
 
         def clamped(lat: float, lon: float) -> tuple[float, float]:
             if not (west <= lon <= east if west <= east else lon >= west or lon <= east):

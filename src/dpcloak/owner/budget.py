@@ -156,6 +156,8 @@ def asked(request: Json) -> str:
         return str(request["sql"])
     if request["kind"] == "plan":
         return f"release plan of {', '.join(part['name'] for part in request['parts'])}"
+    if request["kind"] == "linked":
+        return f"release linked {request['table']} --events {','.join(request['events'])}"
     columns = request.get("columns") if request["kind"] != "synthetic" else None
     return (
         f"release {request['kind']} {request['table']} --method {request['method']}"

@@ -16,6 +16,7 @@ from dpcloak.ledger.ledger import Ledger
 from dpcloak.owner.budget import asked
 from dpcloak.privacy.costs import Cost, best_guess
 from dpcloak.privacy.plain import in_plain_words
+from dpcloak.releases.options import split_names
 
 PUBLIC = "public"
 _LONGEST_NAME = 100
@@ -26,7 +27,7 @@ _CHOICES = (
 
 
 def recipients(names: str | Iterable[str] | None) -> list[str]:
-    found = [" ".join(str(own).split()) for own in ([names] if isinstance(names, str) else names or ())]
+    found = [" ".join(own.split()) for own in split_names(names)]
     if not all(0 < len(own) <= _LONGEST_NAME and own.isprintable() for own in found):
         raise Error(
             f"A recipient's name has from 1 to {_LONGEST_NAME} printable characters, such as university."
@@ -75,6 +76,11 @@ class Lineage:
             if (entry["kind"] == "give" and entry["recipient"].casefold() in {*keys, PUBLIC})
             or (entry["kind"] == "publish" and analysts)  # what was withdrawn may have been fetched
         ]
+        # A backup knows nothing of who was given what since.
+        restored = max((entry["number"] for entry in self.entries if entry["kind"] == "restore"), default=0)
+        earlier = [entry for entry in self.entries if entry["number"] < restored]
+        ids += [entry["id"] for entry in earlier if entry["kind"] in ("charge", "table-charge", "outside")]
+        allowances += [entry["allowance"] for entry in earlier if entry["kind"] == "grant"]
         held: dict[str, Json] = {}
         while ids:
             entry = self._requests[ids.pop(0)]

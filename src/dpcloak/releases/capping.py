@@ -159,8 +159,8 @@ def cap_warnings(capped: Capped | None, scale: Scale) -> list[str]:
         )
     elif not found and capped.cap > 1 and capped.above > capped.people / 1000:
         found.append(
-            f"Up to about {min(capped.above / capped.people, 0.5):.1%} of the people are above the cap of "
-            f"{capped.cap:,.4g}, so the values may run low by more than their intervals show."
+            f"Each person counts for at most {capped.cap:,.4g}. Some may have more, and then the values run low by "
+            "more than their intervals show."
         )
     if scale.doubt > 0.1:
         found.append(

@@ -52,7 +52,8 @@ def role_of(rows: Rows, name: str) -> Role:
         return Role(QUASI, "others may know when something happened")
     if seems_identifying(words, Type.TEXT) or seems_a_persons_key(words):
         return Role(DIRECT, "by its name, it names or describes a person")
-    if (pa.types.is_string(kind) or words.endswith((" id", " no", " number"))) and _is_personal(rows, name):
+    numbered = pa.types.is_integer(kind) and re.search(r"(?<!pa)id$| no$| number$", words)
+    if (pa.types.is_string(kind) or numbered) and _is_personal(rows, name):
         return Role(DIRECT, "nearly every value is one person's alone")
     return Role(OTHER, "")
 

@@ -46,7 +46,7 @@ def run(
 ) -> list[Answer]:
     price = _with_options(price, request)
     offer, error = _offer(curator, replace(price, epsilon=1) if mock and not price.given else price)
-    replay_key = curator.replay_key(shape_of(request), [str(offer.amount), str(offer.stated_delta), error])
+    replay_key = curator.replay_key(_shape(request), [str(offer.amount), str(offer.stated_delta), error])
     if not fresh and not mock and (stored := curator.replay(replay_key)):
         return stored
     option, reused = _priced(curator, request, offer, error)
@@ -104,7 +104,7 @@ def explain(curator: Curator, request: Request, price: Price) -> dict[str, Any]:
     }
 
 
-def shape_of(request: Request) -> object:
+def _shape(request: Request) -> object:
     return [[written.normalised for written in request.written], str(request.max_rows)]
 
 
@@ -147,7 +147,7 @@ def _priced(
     if error is None:
         return priced(lanes_for(plans, request.catalog), offer), {}
     unknown = any(measure.cap is None for plan in plans for measure in plan.all_measures)
-    if unknown and (earlier := curator.latest_of_shape(shape_of(request))):
+    if unknown and (earlier := curator.latest_of_shape(_shape(request))):
         if any(warning.startswith(CLIPPED) for answer in earlier for warning in answer.warnings):
             raise Error(
                 f"The caps of answer {earlier[0].receipt.id} cut off too much for a margin to mean anything. "

@@ -77,9 +77,7 @@ def locate(
     epsilon: Annotated[str, option("E", "How alike places within the radius are.")],
     radius: Annotated[str, option("METRES", "The distance at which that ε holds.")],
     box: Annotated[str | None, option("S,W,N,E", "Move the result into this public region.")] = None,
-    question: Annotated[
-        str | None, option("NAME", "Remember the report under this name, such as home.")
-    ] = None,
+    name: Annotated[str | None, option("NAME", "Remember the report under this name, such as home.")] = None,
     strict: Strict = None,
     fresh: Fresh = False,
     folder: DeviceFolder = HERE,
@@ -91,7 +89,7 @@ def locate(
     with errors_reported():
         device = asking_device(folder, strict)
         report = device.locate(
-            lat, lon, epsilon=epsilon, radius=radius, box=parts(box), question=question, fresh=fresh
+            lat, lon, epsilon=epsilon, radius=radius, box=parts(box), name=name, fresh=fresh
         )
         if style is Format.JSON:
             print_json({"lat": report.value[0], "lon": report.value[1], **facts_of(report)})

@@ -20,7 +20,7 @@ from dpcloak.releases.options import MAX_ROWS, whole
 from dpcloak.releases.result import Destination, FilePath, Progress, Stored
 from dpcloak.releases.synthetic.generator import Generator
 
-_MOST_EVENTS_EACH, _MOST_ROWS, _BATCH = 10_000, 50_000_000, 100_000
+_MOST_EVENTS_EACH, MOST_ROWS, _BATCH = 10_000, 50_000_000, 100_000
 
 
 class LinkedTables(Stored):
@@ -112,9 +112,9 @@ class LinkedTables(Stored):
 
 
 def _require_room(rows: int) -> None:
-    if rows > _MOST_ROWS:
+    if rows > MOST_ROWS:
         raise Error(
-            f"A linked table has at most {_MOST_ROWS:,} rows. Ask again, free, for fewer people with --rows."
+            f"A linked table has at most {MOST_ROWS:,} rows. Ask again, free, for fewer people with --rows."
         )
 
 

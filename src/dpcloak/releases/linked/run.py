@@ -22,8 +22,8 @@ from dpcloak.engines.reader import Asked
 from dpcloak.errors import Error
 from dpcloak.plan.cells import CellSpec
 from dpcloak.plan.price import Lane, Offer, Terms
-from dpcloak.releases.linked.release import LinkedTables
-from dpcloak.releases.options import MAX_ROWS, Names, split_names, unused_name, whole
+from dpcloak.releases.linked.release import MOST_ROWS, LinkedTables
+from dpcloak.releases.options import Names, split_names, unused_name, whole
 from dpcloak.releases.order import Job
 from dpcloak.releases.result import Progress
 from dpcloak.releases.stored import Findings
@@ -117,7 +117,7 @@ def order(curator: Curator, table: str, method: str, offer: Offer, settings: Set
             f"Name the table of people first, and theirs of events with --events. In dpcloak.toml it has a `person` "
             f"and one_row_per_person = true, which {name} does not."
         )
-    whole(settings.rows, "rows", 1, MAX_ROWS)
+    whole(settings.rows, "rows", 1, MOST_ROWS)
     links = [
         _link(catalog, name, own)
         for own in dict.fromkeys(map(catalog.private_table, split_names(settings.events)))
