@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import starmap
 from typing import Any
 
-from dpcloak import __version__
 from dpcloak.answer import Receipt
 from dpcloak.bundle.package import slug
 from dpcloak.bundle.running import price_of
@@ -69,7 +69,7 @@ class Statement:
             in_plain_words("From this bundle", self.guarantee),
             f"Other releases about the same people add to that, up to the owner's whole budget of {self.budget}.",
             f"The data are as of {' to '.join(dict.fromkeys([min(times), max(times)]))}. "
-            f"Made with dpcloak {__version__}, as request {receipt.id}.",
+            f"Made with dpcloak {version('dpcloak')}, as request {receipt.id}.",
         ]
 
     def _public(self) -> list[str]:
