@@ -206,7 +206,7 @@ class PlanOrder:
             zip(self.plan.parts, asked["parts"], self._split.costs, strict=True), 1
         ):
             stage = f"Part {number} of {len(self.plan.parts)}, {part.name}"
-            if not plans.is_answered(ledger, own["id"]):
+            if not ledger.is_answered(own["id"]):
                 progress(stage)
                 with _about(part, " The plan is paid for: run it again as it is to go on."):
                     self._asking(part, cost, own["id"], plan_id).run(destination, _prefixed(stage, progress))

@@ -195,6 +195,9 @@ class Ledger:
         with self.locked() as transaction:
             return transaction.read_entries(entries.c.request_id == request_id)
 
+    def is_answered(self, request_id: str) -> bool:
+        return any(entry["kind"] == "answer" for entry in self.about(request_id))
+
     def page(self, before: int | None, size: int, allowances: Sequence[str] | None = None) -> list[Json]:
         """The latest entries but answers, or these allowances' requests, and then the answers to those."""
         earlier = entries.c.number < (before or 2**31 - 1)

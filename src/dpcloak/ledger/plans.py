@@ -17,10 +17,6 @@ def unfinished(ledger: Ledger, run_key: str) -> Json | None:
     return None
 
 
-def is_answered(ledger: Ledger, request_id: str) -> bool:
-    return any(entry["kind"] == "answer" for entry in ledger.about(request_id))
-
-
 def record_bundle(ledger: Ledger, plan_id: str, manifest: str) -> Json:
     """The place in the chain that vouches for a bundle with this digest."""
     with ledger.locked() as transaction:

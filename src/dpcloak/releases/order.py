@@ -20,11 +20,6 @@ class Order(ABC):
     method: str
     offer: Offer
 
-    @property
-    @abstractmethod
-    def request(self) -> dict[str, Any]:
-        """As the ledger keeps it."""
-
     @abstractmethod
     def terms(self) -> Terms: ...
 

@@ -29,7 +29,11 @@ def linkage(stage: Stage, targets: int) -> dict[str, Any]:
     """Look up what is known of a person, and take the commoner answer among the rows that match best."""
     sides = {"members": stage.members[:targets], "outsiders": stage.outsiders}
     groups = {"raw": stage.raw_groups, "anonymised": stage.anonymised_groups}
-    releases = {name: stage.published(own) for name, own in groups.items()} | {"private": stage.synthetic()}
+    releases = {
+        "raw": stage.published(stage.raw_groups),
+        "anonymised": stage.anonymised,
+        "private": stage.synthetic(),
+    }
     usual = stage.answers[stage.released].mean() > 0.5
     found: dict[str, dict[str, float | None]] = {}
     for name, release in releases.items():
@@ -49,7 +53,7 @@ def _even(stage: Stage, rows: Codes, most: int) -> Codes:
 
 def _anonymised(stage: Stage, members: Codes) -> dict[str, float | None]:
     """The table holds no more of a person than their group's share, so no sums over it can tell more."""
-    release, usual = stage.published(stage.anonymised_groups), stage.answers[stage.released].mean()
+    release, usual = stage.anonymised, stage.answers[stage.released].mean()
     return {
         side: _right(release.shares(stage.codes[:, rows]) > usual, stage.answers[rows]) if len(rows) else None
         for side, rows in (("members", members), ("outsiders", _even(stage, stage.outsiders, MOST_TARGETS)))

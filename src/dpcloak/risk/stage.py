@@ -136,6 +136,10 @@ class Stage:
     def anonymised_groups(self) -> Codes:
         return mondrian([Axis(self.of_released(name)) for name in self._known], self.people, Limits(self._k))
 
+    @cached_property
+    def anonymised(self) -> Published:
+        return self.published(self.anonymised_groups)
+
     def published(self, groups: Codes) -> Published:
         return Published.of(self.codes[:, self.released], groups, self.answers[self.released])
 

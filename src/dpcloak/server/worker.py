@@ -99,7 +99,7 @@ class _Asking(Workspace):
 
 
 def _answered(asking: _Asking) -> bool:
-    return any(entry["kind"] == "answer" for entry in asking._ledger().about(asking.request_id))
+    return asking._ledger().is_answered(asking.request_id)
 
 
 def _query(asking: _Asking, body: Json) -> str:
